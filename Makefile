@@ -12,10 +12,11 @@ test: java .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/lint-imports
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: java .venv/ready
-	$(BIN)/pip install --quiet --no-deps rescal
+	$(BIN)/pip install --quiet --no-deps rescal nonneg-rescal
 	$(BIN)/python -m benchmarks.peers
 
 java:

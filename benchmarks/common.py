@@ -37,3 +37,15 @@ def show(*cells):
     print(
         "| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
     )
+
+
+class Targets:
+    """Prints each figure beside its target, and remembers whether any was missed."""
+
+    missed = False
+
+    def __call__(self, name, figure, least=None, most=None):
+        met = (least is None or figure >= least) and (most is None or figure <= most)
+        target = " and ".join(f"{sign} {bound}" for sign, bound in (("≥", least), ("≤", most)) if bound is not None)
+        show(name, float(figure), target, "" if met else "MISSED")
+        self.missed |= not met

@@ -1,4 +1,4 @@
-"""Samples memory and shuffled bytes while a command runs in this process, and prints them stage by stage."""
+"""Samples memory, disk and shuffled bytes while a command runs in this process, and prints them stage by stage."""
 
 import logging
 import shutil
@@ -12,15 +12,16 @@ import psutil
 from benchmarks.common import show
 
 GIB = 2**30
+SIZES = {"all": "all processes", "driver": "driver's Python", "worker": "largest worker", "disk": "disk"}
 
 
 class Meter(logging.Handler):
     def __init__(self, spark):
         super().__init__()
-        self.stages = {}
+        self.stages, self.disk_by_iteration = {}, []
         self._status = spark.sparkContext._jsc.sc().statusStore()
         self._free = shutil.disk_usage(tempfile.gettempdir()).free
-        self._peaks, self._shuffled, self._started = [0] * 4, self._shuffled_bytes(), time.perf_counter()
+        self._peaks, self._shuffled, self._started = dict.fromkeys(SIZES, 0), self._shuffled_bytes(), time.perf_counter()
         self._done = threading.Event()
 
     def __enter__(self):
@@ -28,40 +29,38 @@ class Meter(logging.Handler):
         log.setLevel(logging.INFO)
         log.addHandler(self)
         threading.Thread(target=self._sample, daemon=True).start()
-        show(
-            "stage",
-            "seconds",
-            "all processes, GiB",
-            "driver's Python, GiB",
-            "largest worker, GiB",
-            "disk, GiB",
-            "shuffled, GiB",
-        )
+        show("stage", "seconds", *(f"{name}, GiB" for name in (*SIZES.values(), "shuffled")))
         return self
 
     def __exit__(self, *_):
         self._done.set()
         logging.getLogger("sparkrel").removeHandler(self)
+        print("disk after each iteration, GiB:", *(f"{size / GIB:.2f}" for size in self.disk_by_iteration))
+
+    def peak(self, name):
+        return max(stage[name] for stage in self.stages.values())
 
     def emit(self, record):
+        if record.msg.startswith("iteration"):
+            self.disk_by_iteration.append(self._disk())
         if hasattr(record, "stage"):
             now, shuffled = time.perf_counter(), self._shuffled_bytes()
-            self.stages[record.stage] = now - self._started, shuffled - self._shuffled
-            show(
-                record.stage,
-                f"{now - self._started:.0f}",
-                *(f"{size / GIB:.2f}" for size in (*self._peaks, shuffled - self._shuffled)),
-            )
-            self._peaks, self._shuffled, self._started = [0] * 4, shuffled, now
+            sizes = self._peaks | {"shuffled": shuffled - self._shuffled}
+            self.stages[record.stage] = sizes | {"seconds": now - self._started}
+            show(record.stage, f"{now - self._started:.0f}", *(f"{size / GIB:.2f}" for size in sizes.values()))
+            self._peaks, self._shuffled, self._started = dict.fromkeys(SIZES, 0), shuffled, now
 
     def _shuffled_bytes(self):
         return self._status.executorSummary("driver").totalShuffleWrite()
+
+    def _disk(self):
+        return self._free - shutil.disk_usage(tempfile.gettempdir()).free
 
     def _sample(self):
         driver = psutil.Process()
         while not self._done.wait(0.5):
             with suppress(psutil.Error):
                 sizes = [(child.name(), child.memory_info().rss) for child in driver.children(recursive=True)]
-                own, disk = driver.memory_info().rss, self._free - shutil.disk_usage(tempfile.gettempdir()).free
-                worker = max((size for name, size in sizes if name != "java"), default=0)
-                self._peaks = list(map(max, self._peaks, (own + sum(size for _, size in sizes), own, worker, disk)))
+                own, worker = driver.memory_info().rss, max((size for name, size in sizes if name != "java"), default=0)
+                now = own + sum(size for _, size in sizes), own, worker, self._disk()
+                self._peaks = dict(zip(SIZES, map(max, self._peaks.values(), now), strict=True))

@@ -4,6 +4,7 @@ import os
 import statistics
 import sys
 import time
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,12 +12,12 @@ from pyspark.ml.recommendation import ALS
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from benchmarks.common import DATA, show
+from benchmarks.common import DATA, Targets
 from sparkrel import session
 from sparkrel.arrays import stack
 from sparkrel.config import EngineSettings, HoldoutSettings, ModelSettings, Settings
 from sparkrel.engine.factors import Factors
-from sparkrel.engine.layout import plan_layout
+from sparkrel.engine.layout import choose_model, plan_layout
 from sparkrel.engine.trainer import Trainer
 from sparkrel.graph.encoded import both_ways
 from sparkrel.graph.holdout import Holdout
@@ -46,28 +47,34 @@ def generated(cluster):
     return graph_of(cluster, cluster.keep(facts.select(*(F.col(key).cast("string") for key in facts.columns[:3]))))
 
 
-def our_iteration(graph, name, rank, repeats, **engine):
+def our_iteration(graph, name, rank, repeats, warm_up=True, **engine):
     """Both passes, with every broadcast, shuffle and collect that they need."""
-    model = MODELS[name](ModelSettings(name=name), rank, graph.shape.triples())
-    layout = plan_layout(graph.shape, rank, EngineSettings(**engine), graph.cluster.cores)
+    model = choose_model(graph.shape, ModelSettings(name=name, rank=rank))
+    layout = plan_layout(graph.shape, model, EngineSettings(**engine), graph.cluster.cores)
     with graph.cluster.scope() as scope:
         trainer = Trainer(scope, graph, model, layout, np.arange(1))
         factors = Factors.of(scope, layout, None, model.initial_rows)
-        state = trainer.start(
-            factors, model.initial_relations(len(graph.shape.predicates)), list(model.opening_steps())
-        )
+        state = trainer.start(factors, model.initial_relations(), model.opening_steps() if warm_up else ())
         seconds = []
-        for _ in range(repeats + 1):
+        for _ in range(repeats + warm_up):
             earlier = state
             elapsed, state = timed(lambda earlier=earlier: trainer.iterate(earlier))
             earlier.storage.close()
             seconds.append(elapsed)
-    return statistics.median(seconds[1:]), Trained(
+    return statistics.median(seconds[warm_up:]), Trained(
         SimpleNamespace(details={"valid": None}),
         graph,
         state.factors,
-        Knowledge.of_factors(model, state.relations, True),
+        Knowledge.of_factors(model, state.relations, graph.shape.slices, True),
     )
+
+
+def slices_of(graph):
+    triples, n = stack(collect_columns(graph.triples)), graph.shape.entities
+    return [
+        sparse.csr_matrix((np.ones(chosen.sum()), (triples["s"][chosen], triples["o"][chosen])), shape=(n, n))
+        for chosen in (triples["p"] == p for p in range(len(graph.shape.predicates)))
+    ]
 
 
 def pypi_rescal_iteration(graph, rank, repeats):
@@ -75,13 +82,17 @@ def pypi_rescal_iteration(graph, rank, repeats):
     vars(np)["float"] = float
     from rescal import rescal_als
 
-    triples, n = stack(collect_columns(graph.triples)), graph.shape.entities
-    slices = [
-        sparse.csr_matrix((np.ones(chosen.sum()), (triples["s"][chosen], triples["o"][chosen])), shape=(n, n))
-        for chosen in (triples["p"] == p for p in range(len(graph.shape.predicates)))
-    ]
     options = {"lambda_A": 5, "lambda_R": 5, "init": "random", "compute_fit": False, "conv": 0}
-    return statistics.median(rescal_als(slices, rank, maxIter=repeats, **options)[-1])
+    return statistics.median(rescal_als(slices_of(graph), rank, maxIter=repeats, **options)[-1])
+
+
+def pypi_nonnegative_iteration(graph, rank, repeats):
+    """Likewise. It imports a module that scikit-learn has since renamed."""
+    sys.modules["sklearn.decomposition.nmf"] = import_module("sklearn.decomposition._nmf")
+    peer = import_module("nonneg_rescal.nonneg_rescal")
+    vars(peer)["__LS_compute_fit"] = lambda *_: 0
+    slices = [matrix.astype(np.float32) for matrix in slices_of(graph)]
+    return statistics.median(peer.nonneg_rescal(slices, rank, maxIter=repeats, init="random", lambda_A=1, lambda_R=1)[-1])
 
 
 def mllib(graph, rank):
@@ -115,7 +126,7 @@ def our_top_10(trained):
     graph = trained.graph
     scorer = training_scorer(trained, Settings())
     queries = graph.cluster.keep(both_ways(graph.triples).select("entity", "slice").distinct())
-    count, rows = queries.count(), columns_of(queries, lambda columns: [(0, columns)])
+    count, rows = queries.count(), columns_of(queries)
 
     def search():
         with graph.cluster.scope() as scope:
@@ -127,38 +138,40 @@ def our_top_10(trained):
 def main(wanted):
     # MLlib runs one task a core, so its BLAS must not start threads of its own. This process's BLAS is already loaded.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    results = []
+    check = Targets()
 
-    def report(work, peer, theirs, ours, target):
-        show(work, peer, f"{theirs:.2f} s", f"{ours:.2f} s", f"{theirs / ours:.1f}×", f"{target}×")
-        results.append(theirs / ours >= target)
+    def compare(work, first, second, **target):
+        check(f"{work}: {first:.2f} s over {second:.2f} s", first / second, **target)
 
     with Cluster(session.start()) as cluster:
-        show("work", "peer", "peer's time", "our time", "ratio", "target")
-        freebase = graph_of(
-            cluster, read_triples(cluster, DATA / "fb15k-237" / "train.tsv.gz", Reading(Settings().input)).links
-        )
+        source = DATA / "fb15k-237" / "train.tsv.gz"
+        freebase = graph_of(cluster, read_triples(cluster, source, Reading(Settings().input)).links)
         if "rescal" in wanted:
             ours, _ = our_iteration(freebase, "rescal", 100, 15)
-            report(
-                "rescal iteration, FB15k-237, rank 100",
-                "PyPI rescal",
-                pypi_rescal_iteration(freebase, 100, 3),
-                ours,
-                12,
-            )
+            compare("iteration on FB15k-237, rank 100, PyPI rescal over ours", pypi_rescal_iteration(freebase, 100, 3), ours, least=12)
+        if "nonnegative" in wanted:
+            ours, _ = our_iteration(freebase, "nonnegative", 100, 15)
+            compare("iteration on FB15k-237, rank 100, PyPI nonneg-rescal over ours", pypi_nonnegative_iteration(freebase, 100, 2), ours, least=10)
         if "mllib" in wanted:
             ours, trained = our_iteration(freebase, "weighted", 128, 7)
             our_top, (iteration, top) = our_top_10(trained), mllib(freebase, 128)
-            report("weighted iteration, FB15k-237, rank 128", "MLlib ALS", iteration, ours, 8)
-            report("exact top 10, 149,689 queries, rank 128", "MLlib", top, our_top, 4)
-        if "large" in wanted:
+            compare("iteration on FB15k-237, rank 128, MLlib over weighted", iteration, ours, least=8)
+            compare("exact top 10 for 149,689 queries, MLlib over ours", top, our_top, least=4)
+        if {"large", "family", "routed"} & set(wanted):
             graph = generated(cluster)
+            print(f"{graph.shape.triples():,} triples, {graph.shape.entities:,} entities, rank 64")
+        if "large" in wanted:
             ours, _ = our_iteration(graph, "rescal", 64, 5)
-            work = f"rescal iteration, {graph.shape.triples():,} triples, {graph.shape.entities:,} entities, rank 64"
-            report(work, "PyPI rescal", pypi_rescal_iteration(graph, 64, 1), ours, 12)
-    return not all(results)
+            compare("iteration, PyPI rescal over ours", pypi_rescal_iteration(graph, 64, 1), ours, least=12)
+        if "family" in wanted:
+            seconds = {name: our_iteration(graph, name, 64, 1, warm_up=name == "weighted")[0] for name in MODELS}
+            for name in list(MODELS)[1:]:
+                compare(f"iteration, {name} over weighted", seconds[name], seconds["weighted"], most=3)
+        if "routed" in wanted:
+            routed, shared = (our_iteration(graph, "weighted", 64, 1, blocks=64, broadcast_mb=mb)[0] for mb in (0, 256))
+            compare("weighted iteration in 64 blocks, only hubs broadcast over all", routed, shared, most=3)
+    return check.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ("rescal", "mllib", "large")))
+    sys.exit(main(sys.argv[1:] or ("rescal", "nonnegative", "mllib", "large", "family", "routed")))

@@ -8,16 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import DATA, command, read_delta, read_tsv, show
+import sparkrel
+from benchmarks.common import DATA, read_delta, read_tsv, show
+from sparkrel.synthetic.people import save
 
 TARGETS = {"fb15k-237": 0.37, "wn18rr": 0.51, "kinships": 0.87, "umls": 0.97}
 OTHERS = ("fb15k", "hetionet-core", "countries-s1", "countries-s2", "countries-s3")
 TOP_K = 64
-
-
-def save(triples, path):
-    path.write_text("".join("\t".join(triple) + "\n" for triple in triples), encoding="utf-8")
-    return path
 
 
 def splits(name, folder):
@@ -47,7 +44,7 @@ def recomputed_mrr(predictions, test):
 
 def main(names):
     missed = False
-    show("graph", "baseline", "latent", "rules", "all", "Hits@1", "Hits@10", f"recomputed, top {TOP_K}", "target")
+    show("graph", "baseline", "latent", "rules", "all", "Hits@1", "Hits@10", f"recomputed, top {TOP_K}", "indexed", "target")
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
@@ -55,13 +52,15 @@ def main(names):
             queries = save(
                 {query for s, p, o in triples for query in ((s, p, "?"), ("?", p, o))}, folder / "queries.tsv"
             )
-            sources = ("--input", train, "--valid", valid, "--test", test, "--queries", queries)
-            summary, _ = command("run", *sources, "--top-k", TOP_K, "--store", folder / "store")
+            summary = sparkrel.run(train, folder / "store", valid=valid, test=test, queries=queries, top_k=TOP_K).summary
             scores = summary["metrics"]["test"]
             mrr = [scores[scorer]["mrr"] for scorer in ("baseline", "latent", "rules", "model")]
             hits = scores["model"]["hits@1"], scores["model"]["hits@10"]
-            show(name, *mrr, *hits, recomputed_mrr(folder / "store" / "predictions", triples), TARGETS.get(name, ""))
-            missed |= mrr[-1] < TARGETS.get(name, 0)
+            recomputed = recomputed_mrr(folder / "store" / "predictions", triples)
+            rows = sparkrel.evaluate(folder / "store", test, settings={"engine.search": "indexed"})
+            indexed = rows.where("scorer = 'model' AND metric = 'mrr' AND predicate IS NULL").head().value
+            show(name, *mrr, *hits, recomputed, indexed, TARGETS.get(name, ""))
+            missed |= mrr[-1] < TARGETS.get(name, 0) or indexed < mrr[-1] - 0.01
     return missed
 
 

@@ -6,22 +6,11 @@ from typing import TYPE_CHECKING, Any
 from sparkrel.errors import GateError, InputError, ModelError, SparkrelError
 
 if TYPE_CHECKING:
-    from sparkrel.api import (
-        Result,
-        evaluate,
-        forget,
-        generate,
-        ingest,
-        predict,
-        prune,
-        publish,
-        rollback,
-        run,
-        runs,
-        score,
-        sql,
-        train,
-    )
+    from sparkrel.api.analysing import classify, fold_in, query, report, resolve, similar, taxonomy
+    from sparkrel.api.asking import evaluate, predict, score, sql
+    from sparkrel.api.context import Result
+    from sparkrel.api.running import plan, publish, rollback, run, train
+    from sparkrel.api.upkeep import forget, generate, ingest, prune, runs
 
 __all__ = [
     "GateError",
@@ -29,18 +18,26 @@ __all__ = [
     "ModelError",
     "Result",
     "SparkrelError",
+    "classify",
     "evaluate",
+    "fold_in",
     "forget",
     "generate",
     "ingest",
+    "plan",
     "predict",
     "prune",
     "publish",
+    "query",
+    "report",
+    "resolve",
     "rollback",
     "run",
     "runs",
     "score",
+    "similar",
     "sql",
+    "taxonomy",
     "train",
 ]
 
@@ -49,4 +46,5 @@ def __getattr__(name: str) -> Any:
     """The API loads on first use, so that `--help` and the Python workers don't wait for it."""
     if name not in __all__:
         raise AttributeError(f"module 'sparkrel' has no attribute {name!r}")
-    return getattr(import_module("sparkrel.api"), name)
+    modules = (import_module(f"sparkrel.api.{part}") for part in ("running", "asking", "upkeep", "analysing"))
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

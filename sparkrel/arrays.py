@@ -76,6 +76,16 @@ def draw(*columns: Array | int) -> Array:
     return (state >> np.uint64(11)) * 2.0**-53
 
 
+def sigmoid(scores: Array) -> Array:
+    """By tanh, which NumPy vectorizes. SciPy's `expit` is several times slower."""
+    return 0.5 + 0.5 * np.tanh(0.5 * scores)
+
+
+def unit(rows: Array) -> Array:
+    """Rows of length 1, or of zeros."""
+    return rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-12)
+
+
 def select(columns: Columns, rows: Array | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 

@@ -26,10 +26,10 @@ FLAGS: dict[str, tuple[Any, Any]] = {
     "valid": (Text, Option(metavar="SRC", help="Triples to hold out, instead of a share of the input.")),
     "test": (Text, Option(metavar="SRC", help="Triples to report quality on.")),
     "queries": (Text, Option(metavar="SRC", help="Triples with ? or NULL in the place to predict.")),
-    "triples": (Text, Option(metavar="SRC", help="The triples to rate. Default: the run's own graph.")),
+    "triples": (Text, Option(metavar="SRC", help=f"The triples. {SOURCE}")),
     "exclude": (Text, Option(metavar="SRC", help="Triples never to predict.")),
     "predicates": (Text, Option(metavar="P,...", help="Predict only these predicates.")),
-    "model": (Text, Option(help="weighted (default) or rescal.")),
+    "model": (Text, Option(help="weighted (default), rescal, nonnegative, logistic, lfm or blockmodel.")),
     "rank": (Number, Option(help="Factors per entity. Default: 128, less on a small graph.")),
     "iterations": (Number, Option(help="Run exactly this many. Default: stop when quality stops rising.")),
     "top_k": (Number, Option(help="Answers per query. Default: 10.")),
@@ -45,9 +45,21 @@ FLAGS: dict[str, tuple[Any, Any]] = {
     "relations": (Number, Option(help="How many predicates. Default: 50.")),
     "withheld": (Text, Option(metavar="TABLE", help="Also write the true facts that the graph lacks.")),
     "integer_keys": (bool, Option("--integer-keys", help="Integers instead of IRIs.")),
+    "executors": (Number, Option(help="Default: this session's cluster.")),
+    "cores": (Number, Option(help="Of each executor.")),
+    "memory": (float | None, Option(metavar="GIB", help="Of each executor, with its Python workers.")),
+    "protocol": (Text, Option(help="links (default), predicates, or cells for AUC-PR by cross-validation.")),
+    "unknown": (Text, Option(metavar="SRC", help="Cells that are neither true nor false, and so not judged.")),
+    "of": (Text, Option(metavar="entities|predicates", help="Default: entities.")),
+    "type": (Text, Option(metavar="CLASS", help="Only entities of this class or its subclasses.")),
+    "pattern": (
+        Text,
+        Argument(help="A SPARQL SELECT, or just its triple patterns: '?p :bornIn ?c . ?c :partOf :France'"),
+    ),
+    "factors": (Text, Option(metavar="TABLE", help="The Delta table to write the new entities' factors to.")),
     "force": (bool, Option("--force", help="Publish whatever the gate says, and over a newer run.")),
     "append": (bool, Option("--append", help="Add to the table.")),
-    "output": (Text, Option(metavar="TABLE", help="The Delta table to write the rows to.")),
+    "output": (Text, Option(metavar="TABLE", help="The Delta table to write the rows to, or the report's file.")),
     "overwrite": (bool, Option("--overwrite", help="Replace the table if it exists.")),
     "config": (Text, Option(metavar="FILE.toml", help="A file of settings.")),
     "set": (list[str] | None, Option(metavar="SECTION.KEY=VALUE", help="One setting. May be repeated.")),
@@ -71,7 +83,23 @@ COMMANDS = {
         f"run top_k exclude predicates {ROWS}",
     ),
     "score": ("Rate triples, or audit the graph for its least plausible facts.", "store", f"triples run {ROWS}"),
-    "evaluate": ("Measure a stored run on test triples.", "store test", f"run {ROWS}"),
+    "evaluate": ("Measure a stored run.", "store", f"test protocol unknown run {ROWS}"),
+    "plan": (
+        "Estimate a run's time, memory, shuffle and disk, and give its spark-submit settings.",
+        "",
+        f"input store size nodes relations executors cores memory queries model rank iterations top_k {READING}",
+    ),
+    "similar": ("Find the nearest entities, or predicates.", "store", f"of entities top_k run {ROWS}"),
+    "resolve": ("Find likely duplicates, and group them.", "store", f"type top_k run {ROWS}"),
+    "classify": ("Predict missing types or labels.", "store", f"predicates entities top_k run {ROWS}"),
+    "taxonomy": ("Sort the entities into a hierarchy of clusters.", "store", f"run {ROWS}"),
+    "fold-in": (
+        "Predict for new entities, without training again.",
+        "store triples",
+        f"queries factors predicates top_k run {ROWS}",
+    ),
+    "query": ("Answer a SPARQL pattern over known and likely facts.", "pattern store", f"run {ROWS}"),
+    "report": ("Write one HTML page about a run.", "store", f"run {ROWS}"),
     "ingest": ("Load triples into the store's triples table.", "input store", f"append overwrite {READING}"),
     "sql": ("Query the store's tables.", "query store", ROWS),
     "runs": ("List the store's runs.", "store", ""),
@@ -136,7 +164,7 @@ def _call(name: str, flags: dict[str, Any]) -> Any:
         raise SparkrelError(
             "PySpark is not installed. Install sparkrel with its `spark` extra, or start the job with spark-submit."
         )
-    return getattr(sparkrel, name)(**flags)
+    return getattr(sparkrel, name.replace("-", "_"))(**flags)
 
 
 def _log_to_standard_error() -> None:

@@ -58,22 +58,30 @@ class OntologySettings(Section):
     same_as: tuple[str, ...] | str = (f"{OWL}sameAs", "owl:sameAs")
 
 
+class AttributeSettings(Section):
+    enabled: bool = True
+    bins: int = Field(default=10, ge=1, le=1000)
+    max_words: int = Field(default=64, ge=0, le=1000)
+
+
 class HoldoutSettings(Section):
     share: float = Field(default=0.1, ge=0, le=0.5)
     max_triples: int = Field(default=40_000, ge=1, le=1_000_000)
 
 
 class ModelSettings(Section):
-    name: Literal["weighted", "rescal"] = "weighted"
+    name: Literal["weighted", "rescal", "nonnegative", "logistic", "lfm", "blockmodel"] = "weighted"
     rank: int | None = Field(default=None, ge=1, le=1024)
     iterations: int | None = Field(default=None, ge=1)
     max_iterations: int = Field(default=30, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**31)
-    warm_start: bool = False
+    warm_start: bool = True
     entity_ridge: float | None = Field(default=None, gt=0)
     relation_ridge: float | None = Field(default=None, gt=0)
     unknown_weight: float = Field(default=10.0, gt=0)
     unknown_floor: float = Field(default=0.05, gt=0)
+    shared_factors: int | None = Field(default=None, ge=1, le=4096)
+    weight_limit: float | None = Field(default=None, gt=0)
 
 
 class RuleSettings(Section):
@@ -91,6 +99,11 @@ class PredictSettings(Section):
     predicates: tuple[str, ...] | None = None
     max_queries: int = Field(default=2_000_000, ge=1)
     min_probability: float = Field(default=0.01, ge=0, le=1)
+
+
+class AnalysisSettings(Section):
+    duplicate_score: float = Field(default=0.4, ge=0, le=1)
+    duplicate_margin: float = Field(default=0.98, ge=0, le=1)
 
 
 class GateSettings(Section):
@@ -114,11 +127,13 @@ class EngineSettings(Section):
 class Settings(Section):
     input: InputSettings = InputSettings()
     ontology: OntologySettings = OntologySettings()
+    attributes: AttributeSettings = AttributeSettings()
     holdout: HoldoutSettings = HoldoutSettings()
     model: ModelSettings = ModelSettings()
     rules: RuleSettings = RuleSettings()
     ranker: RankerSettings = RankerSettings()
     predict: PredictSettings = PredictSettings()
+    analysis: AnalysisSettings = AnalysisSettings()
     gate: GateSettings = GateSettings()
     store: StoreSettings = StoreSettings()
     engine: EngineSettings = EngineSettings()

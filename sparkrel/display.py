@@ -11,7 +11,7 @@ from rich.text import Text
 
 SHOWN_ROWS = 50
 # Wide columns that would crowd out the others. `--json` and `sql` show them.
-DETAIL = ("evidence", "latent_score", "settings", "details", "stage_seconds")
+DETAIL = ("evidence", "latent_score", "settings", "details", "stage_seconds", "object_kind")
 
 
 def show(result: Any, as_json: bool, output: str | None, brief: bool) -> None:
@@ -49,6 +49,8 @@ def _show_summary(summary: dict[str, Any]) -> None:
             )
         if "default_query_coverage" in model:
             lines["coverage"] = f"the default queries ask for {model['default_query_coverage']:.0%} of held-out facts"
+    for stage, cost in summary.get("stages", {}).items():
+        lines[f"  {stage}"] = f"{cost['seconds']:,} s, {cost['shuffle_gib']:,} GiB shuffled"
     for name, text in lines.items():
         print(f"{name.replace('_', ' '):<20}{text}")
 

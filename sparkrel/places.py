@@ -93,6 +93,15 @@ class Place:
         finally:
             stream.close()
 
+    def write(self, content: bytes) -> None:
+        path, files = self._open()
+        # The local file system would leave a checksum file beside it.
+        stream = (files.getRawFileSystem() if self.uri.startswith("file:") else files).create(path, True)
+        try:
+            stream.write(content)
+        finally:
+            stream.close()
+
     def delete(self) -> None:
         path, files = self._open()
         files.delete(path, True)

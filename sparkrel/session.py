@@ -46,6 +46,10 @@ WORKING = {
     # Users' text is never a template.
     "spark.sql.variable.substitute": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+    # A hub puts most of a join in one partition. By default Spark splits only those over 256 MB and 5 times the median.
+    "spark.sql.adaptive.skewJoin.skewedPartitionFactor": "2",
+    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "8m",
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "8m",
     # Delta's default of 32 characters is all prefix for most IRIs, so lookups would skip no file.
     "spark.databricks.io.skipping.stringPrefixLength": "256",
 }

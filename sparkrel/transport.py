@@ -33,6 +33,7 @@ class Cluster(ExitStack):
         self.spark = spark
         self.context: SparkContext = spark.sparkContext
         self.cores = self.context.defaultParallelism
+        self.is_local = str(self.context.master).split("[")[0] == "local"
 
     def scope(self) -> "Cluster":
         """A nested scope, which can close before this one."""
@@ -52,13 +53,12 @@ class Cluster(ExitStack):
 
     def detach(self, rdd: RDD) -> RDD:
         """Cuts the lineage at the first action. With no lineage, a second copy is what survives a lost executor."""
-        alone = str(self.context.master).split("[")[0] == "local"
         # A Python step would go on naming freed broadcasts, and most JVM steps go on naming their parent. This one
         # keeps every value and does neither.
         cut: RDD = RDD(
             rdd._jrdd.rdd().randomSampleWithRange(0.0, 1.0, 0).toJavaRDD(), self.context, rdd._jrdd_deserializer
         )
-        cut.persist(StorageLevel.MEMORY_AND_DISK if alone else StorageLevel.MEMORY_AND_DISK_2)
+        cut.persist(StorageLevel.MEMORY_AND_DISK if self.is_local else StorageLevel.MEMORY_AND_DISK_2)
         cut.localCheckpoint()
         self.callback(cut.unpersist)
         return cut
@@ -131,7 +131,9 @@ def split(columns: Columns, destinations: Any) -> Iterator[tuple[int, Columns]]:
     return ((destination, select(columns, rows)) for destination, rows in group_by(destinations))
 
 
-def columns_of(frame: DataFrame, write: Callable[[Columns], Iterable[tuple[int, Any]]]) -> RDD:
+def columns_of(
+    frame: DataFrame, write: Callable[[Columns], Iterable[tuple[int, Any]]] = lambda columns: [(0, columns)]
+) -> RDD:
     """The (destination, value) pairs that `write` makes of a DataFrame's numeric columns, a large piece at a time."""
 
     def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -144,7 +146,7 @@ def columns_of(frame: DataFrame, write: Callable[[Columns], Iterable[tuple[int, 
 
 
 def collect_columns(frame: DataFrame) -> list[Columns]:
-    return gather(columns_of(frame, lambda columns: [(0, columns)]))
+    return gather(columns_of(frame))
 
 
 def lists(matrix: Any) -> pa.ListArray:

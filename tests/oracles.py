@@ -55,7 +55,9 @@ class Weighted:
                 gradient = gradient + np.outer(s, (s @ rk @ o - 1) * o + self.unknown(a) @ rk.T @ s)
             left, right = subjects.T @ subjects, objects.T @ objects / len(objects) + self.unknown(a)
             hessian = np.kron(left + ridge / np.linalg.eigvalsh(right).mean() * identity, right)
-            updated.append(rk - 0.5 * np.linalg.solve(hessian, gradient.ravel()).reshape(rk.shape))
+            step = np.linalg.solve(hessian, gradient.ravel())
+            length = min(1, step @ gradient.ravel() / (step @ np.kron(left, right) @ step + ridge * step @ step))
+            updated.append(rk - 0.5 * length * step.reshape(rk.shape))
         return np.array(updated)
 
     def rows(self, a, r):

@@ -9,6 +9,8 @@ import sparkrel
 from sparkrel.cli import COMMANDS
 from sparkrel.config import NAMES, resolve
 from sparkrel.store.results import PREDICTED_TRIPLES
+from sparkrel.synthetic.people import true_facts
+from tests.helpers import frame
 
 ROOT = Path(__file__).parents[1]
 COOKBOOK = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "tables.md").read_text(), re.DOTALL)
@@ -27,6 +29,13 @@ def test_documented_queries_give_the_same_rows_in_spark_and_duckdb(people, query
         for rows in (sparkrel.sql(people.store, query).collect(), other.sql(query).fetchall())
     )
     assert ours == theirs != []
+
+
+def test_the_python_example_runs(spark, tmp_path, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "settings.md").read_text(), re.DOTALL)
+    given = {"triples": frame(spark, true_facts(480)), "queries": frame(spark, [("?", "bornIn", "Lyon")])}
+    exec(example.replace('"kg"', repr(str(tmp_path))), given)
+    assert capsys.readouterr().out.count("Lyon") >= 3
 
 
 def test_the_manual_names_every_setting_and_command():

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -18,7 +19,7 @@ from sparkrel.synthetic.people import save, true_facts
 from tests.helpers import QUICK, files_of, frame, rows_of, triple
 
 FACTS = true_facts()
-GOOD = {"model.rank": 32, "model.warm_start": True, "ranker.enabled": False, "predict.max_queries": 300}
+GOOD = {"model.rank": 32, "ranker.enabled": False, "predict.max_queries": 300}
 
 
 def published_ids(store):
@@ -74,6 +75,8 @@ def test_the_gate_stops_a_run_that_lost_a_predicate(spark, store):
 
 def test_a_warm_start_is_quick_holds_out_no_trained_triple_and_old_runs_are_pruned(spark, store):
     changed = [fact for fact in FACTS if "Paris Bank" not in fact] + [("Paris", "twinOf", "Rome")]
+    before = {row["entity"]: row["factors"] for row in rows_of(store / "entity_factors")}
+    old = set(map(triple, rows_of(store / "predictions")))
     trained_on = set(FACTS[60:]) - held_out(store, "one")
     summary = sparkrel.run(
         frame(spark, changed), store, run_id="two", settings=GOOD | {"store.keep_runs": 1, "holdout.share": 0.2}
@@ -84,10 +87,34 @@ def test_a_warm_start_is_quick_holds_out_no_trained_triple_and_old_runs_are_prun
         summary["metrics"]["valid"]["model"]["mrr"] > summary["gate"]["compared_with"]["the published run one"] - 0.03
     )
     assert not held_out(store, "two") & trained_on
+    after = {row["entity"]: row["factors"] for row in rows_of(store / "entity_factors")}
+    touched = {key for fact in set(changed) ^ set(FACTS[60:]) for key in fact}
+    assert {key for key in after if not np.allclose(after[key], before.get(key, np.nan), atol=1e-6)} <= touched
+    assert after["Rome"] != before["Rome"]
+    rows = rows_of(store / "predictions")
+    assert [row["first_published_at"] < row["published_at"] for row in rows] == [triple(row) in old for row in rows]
+    assert 0 < len(old & set(map(triple, rows))) < len(rows)
     assert statuses(store) == {"one": "pruned", "two": "published"}
     assert not list(store.glob("run_*/run_id=one"))
     with pytest.raises(InputError, match="status is pruned"):
         sparkrel.rollback(store, run="one")
+
+
+def test_a_store_that_the_first_release_wrote_opens_whole_and_takes_new_runs(spark, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("store-format-1.tar.xz"), tmp_path)
+    stored = {(*triple(row), row["predicted"]): row for row in rows_of(tmp_path / "predictions")}
+    assert sparkrel.sql(tmp_path, "SELECT * FROM predicted_triples").count() > 20
+    sparkrel.publish(tmp_path)
+    again = {(*triple(row), row["predicted"]): row for row in rows_of(tmp_path / "predictions")}
+    for column in ("probability", "explanation"):
+        assert {key: row[column] for key, row in again.items()} == pytest.approx(
+            {key: row[column] for key, row in stored.items()}, abs=1e-4
+        )
+    assert {row["first_published_at"] for row in again.values()} == {row["published_at"] for row in stored.values()}
+    summary = sparkrel.run(
+        frame(spark, true_facts(500)[10:]), tmp_path, rank=8, settings={"rules.constants": False}
+    ).summary
+    assert (summary["warm_start"], summary["gate"]["verdict"]) == ("released", "passed")
 
 
 def held_out(store, run_id):
@@ -164,5 +191,5 @@ def test_forget_leaves_no_trace_in_any_file_and_keeps_the_entities_out(spark, tm
     assert all(row.subject and row.explanation for row in answers)
     sparkrel.publish(store)
     assert all(row["rule"] for row in rows_of(store / "rules"))
-    sparkrel.run(source, store, settings=settings | {"input.max_rejects": 1})
+    assert sparkrel.run(save(facts[1:], source), store, settings=settings).summary["warm_start"] is None
     assert not traces()

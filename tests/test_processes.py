@@ -109,7 +109,7 @@ def submit(job, *arguments, before=()):
 def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to_the_same_result(spark, tmp_path):
     source, store = tmp_path / "source", tmp_path / "store"
     frame(spark, FACTS).write.format("delta").save(str(source))
-    sparkrel.run(frame(spark, FACTS[50:]), store, run_id="old", rank=8)
+    sparkrel.run(frame(spark, FACTS[50:]), store, run_id="old", rank=12)
     expected = shutil.copytree(store, tmp_path / "undisturbed")
     sparkrel.run(source, expected, run_id="new", rank=12)
     old = answers(store)
@@ -131,15 +131,18 @@ def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to
     def commits(table):
         return len(list((store / table / "_delta_log").glob("*.json")))
 
-    # A stage logs when it is done, so each of these kills lands in the stage that follows, or between two commits.
+    # A stage logs when it is done, so each kill lands in the stage that follows, or between two commits.
+    # The last one, after the loop, lands in pruning.
     moments = [
+        "Reading ",
         "read: done",
-        "checkpoint after iteration 2",
+        "checkpoint after iteration 1",
         "train: done",
         "rules: done",
         "ranker: done",
         "run_triples",
         "gate: done",
+        "load: done",
         "rules",
     ]
     log = ""
@@ -159,9 +162,13 @@ def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to
         if "checkpoint" in moment:
             frame(spark, [("late", "is", "late")]).write.format("delta").mode("append").save(str(source))
     with started(*command) as process:
-        summary = summary_of(process)
+        read_until(process, "publish: done")
+        before = commits("runs")
+        wait_for(lambda: commits("runs") > before)
     assert "Resuming run new after iteration" in log
-    assert (summary["status"], summary["input_version"]) == ("published", 0)
+    assert ("new", "published", 0) in [
+        (row["run_id"], row["status"], row["input_version"]) for row in rows_of(store / "runs")
+    ]
     assert answers(store) == answers(expected) != old
     assert not list(store.glob("run_checkpoints/run_id=*"))
 

@@ -4,8 +4,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from sparkrel.config import EngineSettings, RuleSettings
-from sparkrel.engine.layout import plan_layout
+from sparkrel.config import EngineSettings, ModelSettings, RuleSettings
+from sparkrel.engine.layout import choose_model, plan_layout
 from sparkrel.engine.lookup import GROUP_EDGES, adjacency_shards, adjacency_table
 from sparkrel.graph.statistics import measure
 from sparkrel.rules.mining import mine
@@ -16,12 +16,13 @@ from tests.helpers import encoded
 
 def mined(cluster, graph, budget_mb, blocks):
     shards = adjacency_shards(
-        cluster, graph, plan_layout(graph.shape, 4, EngineSettings(blocks=blocks), 2), graph.triples
+        cluster,
+        graph,
+        plan_layout(graph.shape, choose_model(graph.shape, ModelSettings(rank=4)), EngineSettings(blocks=blocks), 2),
+        graph.triples,
     )
     table = adjacency_table(cluster, shards, graph.shape.entities, budget_mb)
-    return mine(
-        cluster, shards, table, measure(shards, graph.shape.slices), graph.shape.entities, RuleSettings(max_length=3)
-    )
+    return mine(cluster, shards, table, measure(shards, graph.shape.slices), 1, RuleSettings(max_length=3))
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,12 @@ def test_a_huge_group_is_sampled_but_keeps_its_count_and_loses_no_triple(cluster
     size = 3 * GROUP_EDGES
     graph, _ = encoded(cluster, [(i, "type", "Person") for i in range(size)])
     shard = (
-        adjacency_shards(cluster, graph, plan_layout(graph.shape, 4, EngineSettings(blocks=1), 2), graph.triples)
+        adjacency_shards(
+            cluster,
+            graph,
+            plan_layout(graph.shape, choose_model(graph.shape, ModelSettings(rank=4)), EngineSettings(blocks=1), 2),
+            graph.triples,
+        )
         .values()
         .first()
     )

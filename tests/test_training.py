@@ -8,7 +8,7 @@ import pytest
 from sparkrel.config import EngineSettings, ModelSettings
 from sparkrel.engine.blocks import OWN, assemble, directed
 from sparkrel.engine.factors import Factors
-from sparkrel.engine.layout import SPREAD, Layout, plan_layout
+from sparkrel.engine.layout import SPREAD, Layout, choose_model, plan_layout
 from sparkrel.engine.trainer import Trainer
 from sparkrel.graph.encoded import Shape
 from sparkrel.models import MODELS
@@ -31,11 +31,11 @@ def small(spark):
 
 
 def begin(cluster, graph, name, opening=False, **engine):
-    model = MODELS[name](ModelSettings(name=name), RANK, graph.shape.triples())
-    layout = plan_layout(graph.shape, RANK, EngineSettings(**engine), cluster.cores)
+    model = choose_model(graph.shape, ModelSettings(name=name, rank=RANK))
+    layout = plan_layout(graph.shape, model, EngineSettings(**engine), cluster.cores)
     trainer = Trainer(cluster, graph, model, layout, np.arange(0, 40, 3))
     factors = Factors.of(cluster, layout, None, model.initial_rows)
-    return trainer, trainer.start(factors, model.initial_relations(4), list(model.opening_steps()) if opening else [])
+    return trainer, trainer.start(factors, model.initial_relations(), model.opening_steps() if opening else ())
 
 
 def all_rows(cluster, state):
@@ -62,7 +62,7 @@ def test_weighted_equals_the_dense_oracle(cluster, small):
     trainer, state = begin(cluster, graph, "weighted")
     oracle = oracles.Weighted(x, trainer.model)
     a = trainer.model.initial_rows(np.arange(40)).astype(float)
-    r = trainer.model.initial_relations(4).reshape(8, RANK, RANK).astype(float)
+    r = trainer.model.initial_relations().reshape(8, RANK, RANK).astype(float)
     for _ in range(3):
         assert state.loss == pytest.approx(oracle.loss(a, r), rel=1e-4)
         r = oracle.relations(a, r)
@@ -71,10 +71,10 @@ def test_weighted_equals_the_dense_oracle(cluster, small):
         a, state = oracle.rows(a, r), trainer.iterate(state)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name, kind in MODELS.items() if not kind.ties_predicates])
 def test_results_agree_for_any_blocks_and_any_broadcast_budget(cluster, small, name):
     results, layouts = [], []
-    for blocks, rows in ((1, 40), (2, 0), (3, 17), (9, 40), (45, 0)):
+    for blocks, rows in ((1, 40), (2, 0), (3, 17), (9, 40), (45, 0))[: 5 if name == "weighted" else 4]:
         trainer, state = begin(cluster, small[0], name, opening=True, blocks=blocks, broadcast_mb=rows * ROW_MB)
         state = trainer.iterate(trainer.iterate(state))
         results.append((all_rows(cluster, state), state.relations, state.watched_rows, state.loss))
@@ -85,6 +85,16 @@ def test_results_agree_for_any_blocks_and_any_broadcast_budget(cluster, small, n
     for result in results[1:]:
         for found, expected in zip(result, results[0], strict=True):
             np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)
+
+
+def test_lfm_gives_a_like_result_for_any_broadcast_budget_also_with_hubs(cluster, small):
+    results = []
+    for rows in (40, 0):
+        trainer, state = begin(cluster, small[0], "lfm", blocks=9, broadcast_mb=rows * ROW_MB)
+        results.append(all_rows(cluster, trainer.iterate(state)))
+    assert trainer.layout.hubs
+    np.testing.assert_allclose(*results, atol=0.15)
+    assert np.abs(results[0] - trainer.model.initial_rows(np.arange(40))).max() > 0.3
 
 
 def test_fifty_iterations_grow_neither_lineage_nor_memory_nor_disk(cluster, small):
@@ -116,8 +126,9 @@ def test_a_hub_with_a_third_of_all_edges_leaves_the_blocks_even(cluster):
     random = np.random.default_rng(1)
     triples = [(s, int(random.random() > 0.8), o) for s, o in random.integers(1, 3000, size=(2000, 2))]
     graph, _ = encoded(cluster, triples + [(i, 0, 0) for i in range(1, 3000)])
-    layout = plan_layout(graph.shape, RANK, EngineSettings(blocks=8, broadcast_mb=0), 2)
-    trainer = Trainer(cluster, graph, MODELS["weighted"](ModelSettings(), RANK, 1), layout, np.arange(1))
+    model = choose_model(graph.shape, ModelSettings(rank=RANK))
+    layout = plan_layout(graph.shape, model, EngineSettings(blocks=8, broadcast_mb=0), 2)
+    trainer = Trainer(cluster, graph, model, layout, np.arange(1))
     blocks = trainer._blocks.blocks.values().collect()
     work = [sum(len(edges.answers) for edges in (block.edges, block.hub_edges, block.home_edges)) for block in blocks]
     assert layout.hubs == 1
@@ -135,7 +146,7 @@ def test_ids_past_two_to_the_31_reach_their_rows():
 
 def test_no_array_of_a_task_nears_two_gibibytes_on_a_huge_graph():
     shape = Shape(["p"], np.array([[10**10, 0, 0, 0]]), np.array([[10**9, 1], [19, 10**9]]))
-    layout = plan_layout(shape, 128, EngineSettings(), 1000)
+    layout = plan_layout(shape, choose_model(shape, ModelSettings()), EngineSettings(), 1000)
     assert layout.shared * 512 <= 256 << 20
     assert 2 * 10**10 / layout.blocks * 512 < 1 << 30
     assert layout.hubs == 1

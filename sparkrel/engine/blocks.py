@@ -8,12 +8,29 @@ import numpy as np
 from pyspark import RDD
 from pyspark.sql import DataFrame
 
-from sparkrel.arrays import Array, Columns, distinct, group_by, stack
+from sparkrel.arrays import Array, Columns, distinct, group_by, select, stack
 from sparkrel.engine.layout import SPREAD, Layout
 from sparkrel.models.edges import Edges
 from sparkrel.transport import Cluster, columns_of, combine, each, messages, split
 
-OWN, HUB, HOME = range(3)
+OWN, HUB, HOME, CHANGED = range(4)
+NO_EDGES = dict.fromkeys(("entity", "slice", "answer"), np.empty(0, np.int64))
+# A step's share for a row or a predicate, over the share of its triples that changed. Full steps night after night
+# would overfit the triples that stay. At this rate a triple gets about as much training as in one cold run.
+MOBILITY = 2
+
+
+class Change(NamedTuple):
+    """How a graph differs from the one that its factors were trained on."""
+
+    ends: DataFrame
+    """entity: one row for each end of a triple that came or went"""
+    predicates: Array
+    """How many triples of each came or went."""
+
+
+def mobility(changes: Array, sizes: Array) -> Array:
+    return np.minimum(MOBILITY * changes / np.maximum(sizes, 1), 1).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,8 @@ class Block:
     """All edges of the small predicates that this block solves, with both ends numbered as in `Rows`."""
     wanted: Array
     """The ids of the routed rows, in the order in which they arrive."""
+    changes: Array
+    """Changed triples, for all ids with this block's remainder: hubs first, and then the own entities."""
 
 
 class Blocks(NamedTuple):
@@ -37,13 +56,23 @@ class Blocks(NamedTuple):
     routes: RDD | None
     """For each block, pairs of (destination, which of its routed rows to send)."""
     hub_degrees: Array
+    hub_changes: Array
 
 
-def build_blocks(cluster: Cluster, triples: DataFrame, layout: Layout) -> Blocks:
+def build_blocks(cluster: Cluster, triples: DataFrame, layout: Layout, change: Change | None) -> Blocks:
+    def of_hubs(index: int, parts: list[Block]) -> Array:
+        changes, ids = np.zeros(layout.hubs, np.float32), layout.owned(index, 0, layout.hubs)
+        changes[ids] = parts[0].changes[: len(ids)]
+        return np.array([_degrees(parts[0].hub_edges, layout.hubs), changes])
+
+    sent = columns_of(triples.select("s", "p", "o"), lambda part: _deal(part, layout))
+    if change:
+        ends = columns_of(change.ends, lambda part: split(part, part["entity"] % layout.blocks))
+        sent += ends.mapValues(lambda part: (CHANGED, part))
     with cluster.scope() as scratch:
-        dealt = scratch.send(columns_of(triples.select("s", "p", "o"), lambda part: _deal(part, layout)), layout.blocks)
+        dealt = scratch.send(sent, layout.blocks)
         blocks = cluster.keep(each(dealt, lambda index, parts: assemble(index, parts, layout)))
-        hub_degrees = combine(each(blocks, lambda _, parts: _degrees(parts[0].hub_edges, layout.hubs)), np.add)
+        hubs = combine(each(blocks, of_hubs), np.add)
         routes = None
         if layout.routes_rows:
             requests = scratch.send(
@@ -51,7 +80,7 @@ def build_blocks(cluster: Cluster, triples: DataFrame, layout: Layout) -> Blocks
             )
             routes = cluster.keep(each(requests, lambda _, parts: parts))
             routes.count()
-    return Blocks(blocks, routes, hub_degrees)
+    return Blocks(blocks, routes, *hubs)
 
 
 def directed(triples: Columns) -> Columns:
@@ -69,18 +98,16 @@ def _deal(triples: Columns, layout: Layout) -> Iterator[tuple[int, tuple[int, Co
     of_hub = edges["entity"] < layout.hubs
     owner = np.where(of_hub, edges["answer"], edges["entity"]).astype(np.int64) % layout.blocks
     home = layout.homes[edges["slice"] >> 1]
-    # One past the last block stands for "not of this kind".
     for kind, chosen, blocks in ((OWN, ~of_hub, owner), (HUB, of_hub, owner), (HOME, home != SPREAD, home)):
-        for block, part in split(edges, np.where(chosen, blocks, layout.blocks)):
-            if block < layout.blocks:
-                yield block, (kind, part)
+        for block, part in split(select(edges, chosen), blocks[chosen]):
+            yield block, (kind, part)
 
 
 def assemble(index: int, parts: list[tuple[int, Columns]], layout: Layout) -> Block:
-    nothing = dict.fromkeys(("entity", "slice", "answer"), np.empty(0, np.int64))
     own, hub, home = (
-        stack([nothing, *(part for kind, part in parts if kind == wanted)]) for wanted in (OWN, HUB, HOME)
+        stack([NO_EDGES, *(part for kind, part in parts if kind == wanted)]) for wanted in (OWN, HUB, HOME)
     )
+    changed = np.concatenate([NO_EDGES["entity"], *(part["entity"] for kind, part in parts if kind == CHANGED)])
     own_ids = layout.owned(index, layout.hubs, layout.entities)
     stride = layout.entities // layout.blocks + 1
 
@@ -105,6 +132,9 @@ def assemble(index: int, parts: list[tuple[int, Columns]], layout: Layout) -> Bl
         Edges.of(hub["slice"], hub["entity"], numbers(hub["answer"])),
         Edges.of(home["slice"], numbers(home["entity"]), numbers(home["answer"])),
         keys % stride * layout.blocks + keys // stride,
+        np.bincount(changed // layout.blocks, minlength=len(range(index, layout.entities, layout.blocks))).astype(
+            np.int32
+        ),
     )
 
 

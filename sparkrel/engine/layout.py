@@ -13,12 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkrel.arrays import Array, parts_needed
-from sparkrel.config import EngineSettings
+from sparkrel.config import EngineSettings, ModelSettings
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Shape
 from sparkrel.graph.holdout import Part
+from sparkrel.models import MODELS
+from sparkrel.models.base import Model
 
-DEFAULT_RANK = 128
 BLOCK_EDGES = 4_000_000
 BLOCK_ROW_BYTES = 64 << 20
 DELIVERY_BYTES = 512 << 20
@@ -39,21 +40,26 @@ class Layout:
     def routes_rows(self) -> bool:
         return self.shared < self.entities
 
+    def zeros(self, ids: Array) -> Array:
+        return np.zeros((len(ids), self.rank), np.float32)
+
     def owned(self, block: int, start: int, end: int) -> Array:
         """The block's ids within [start, end)."""
         return np.arange(start + (block - start) % self.blocks, end, self.blocks)
 
 
-def choose_rank(shape: Shape, wanted: int | None) -> int:
+def choose_model(shape: Shape, settings: ModelSettings) -> Model:
+    kind, wanted = MODELS[settings.name], settings.rank
     if wanted and wanted > shape.entities:
         raise InputError(
             f"Rank {wanted} is more than the graph's {shape.entities} entities. Lower --rank, or leave it out."
         )
-    return wanted or min(DEFAULT_RANK, shape.entities)
+    rank = wanted or min(kind.default_rank, shape.entities)
+    return kind(settings, rank, shape.triples(Part.TRAIN), shape.entities, len(shape.predicates))
 
 
-def plan_layout(shape: Shape, rank: int, settings: EngineSettings, cores: int) -> Layout:
-    row_bytes, edges = 4 * rank, 2 * shape.triples()
+def plan_layout(shape: Shape, model: Model, settings: EngineSettings, cores: int) -> Layout:
+    rank, row_bytes, edges = model.rank, 4 * model.rank, 2 * shape.triples()
     shared = min(shape.entities, int(settings.broadcast_mb * 2**20 / row_bytes))
     routed = shared < shape.entities
     blocks = settings.blocks or max(
@@ -64,9 +70,8 @@ def plan_layout(shape: Shape, rank: int, settings: EngineSettings, cores: int) -
     hubs = shape.entities_above(edges / blocks / 2)
     # Spreading a predicate makes every block return 4r² sums. A home costs a copy of its edges, and of any routed rows.
     small = min(blocks * 4 * rank**2 / (2 * rank if routed else 6), edges / blocks / 8)
-    return Layout(
-        shape.entities, rank, blocks, hubs, max(shared, hubs), _homes(shape.counts[:, Part.TRAIN], small, rank, blocks)
-    )
+    homes = _homes(shape.counts[:, Part.TRAIN], -1 if model.ties_predicates else small, rank, blocks)
+    return Layout(shape.entities, rank, blocks, hubs, max(shared, hubs), homes)
 
 
 def _homes(triples: Array, small: float, rank: int, blocks: int) -> Array:

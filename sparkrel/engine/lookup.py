@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.arrays import Array, Columns, distinct, draw, group_by, select, stack
-from sparkrel.engine.blocks import directed
+from sparkrel.engine.blocks import NO_EDGES, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
 from sparkrel.graph.adjacency import Adjacency
@@ -75,8 +75,7 @@ def adjacency_shards(cluster: Cluster, graph: Graph, layout: Layout, links: Data
         return split(edges, edges["entity"].astype(np.int64) % layout.blocks)
 
     def assemble(block: int, parts: list[Columns]) -> Adjacency:
-        nothing = dict.fromkeys(("entity", "slice", "answer"), np.empty(0, np.int64))
-        shard = Adjacency.of(layout.owned(block, 0, layout.entities), stack([nothing, *parts]))
+        shard = Adjacency.of(layout.owned(block, 0, layout.entities), stack([NO_EDGES, *parts]))
         groups = shard.groups(*np.divmod(huge[:, 0], _group_key(1, 0)))
         shard.counts[groups[groups >= 0]] = huge[groups >= 0, 1]
         return shard

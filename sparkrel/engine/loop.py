@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from sparkrel.arrays import Array
+from sparkrel.engine.blocks import Change
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
 from sparkrel.engine.stopping import Probes
@@ -20,7 +21,6 @@ from sparkrel.models.base import Model
 
 log = logging.getLogger(__name__)
 
-MIN_ITERATIONS = 4
 MRR_GAIN = 0.002
 LOSS_GAIN = 0.005
 PATIENCE = 2
@@ -39,7 +39,8 @@ class Start:
 
     relations: Array
     rows: DataFrame | None = None
-    warm: bool = False
+    change: Change | None = None
+    """A warm start has one."""
     totals: Array | None = None
     """A checkpoint has these, and its history."""
     history: tuple[Step, ...] = ()
@@ -49,20 +50,16 @@ def fit(
     graph: Graph, model: Model, layout: Layout, start: Start, on_best: Callable[[State, list[Step]], None]
 ) -> tuple[State, list[Step], int]:
     """The state to keep, every iteration's figures, and how many iterations that state has had."""
-    probes, cluster = Probes.of(graph), graph.cluster
+    probes, cluster = None if model.judged_by == "loss" else Probes.of(graph), graph.cluster
     with cluster.scope() as training:
-        trainer = Trainer(
-            training, graph, model, layout, probes.watched if probes else np.arange(min(layout.entities, 100))
-        )
-        # Zero is where a new entity's neighbours pull it from fastest.
-        fill = model.initial_rows if start.rows is None else lambda ids: np.zeros((len(ids), layout.rank), np.float32)
-        opening = list(model.opening_steps()) if start.rows is None else []
-        state = trainer.start(
-            Factors.of(cluster, layout, start.rows, fill), start.relations, opening, solved=start.totals is not None
-        )
-        best = state = state if start.totals is None else replace(state, totals=start.totals)
+        watched = probes.watched if probes else np.arange(min(layout.entities, 100))
+        trainer, cold = Trainer(training, graph, model, layout, watched, start.change), start.rows is None
+        factors = Factors.of(cluster, layout, start.rows, model.initial_rows if cold else model.newcomer_rows)
         history, kept = list(start.history), len(start.history)
-        while not _finished(history, model, start.warm):
+        best = state = trainer.start(
+            factors, start.relations, model.opening_steps() if cold else (), start.totals, kept
+        )
+        while not _finished(history, model, start.change is not None):
             began, earlier = time.perf_counter(), state
             state = trainer.iterate(state)
             seconds = time.perf_counter() - began
@@ -95,7 +92,7 @@ def _finished(history: list[Step], model: Model, warm: bool) -> bool:
     settings, done = model.settings, len(history)
     if settings.iterations or done >= settings.max_iterations:
         return done >= (settings.iterations or 0)
-    if done < (WARM_ITERATIONS if warm else MIN_ITERATIONS):
+    if done < (WARM_ITERATIONS if warm else model.min_iterations):
         return False
     merit, patience = _merit(history), 1 if warm else PATIENCE
     return bool(merit[-patience:].max() < merit[:-patience].max() + (2 if warm else 1))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparkrel.arrays import Array, distinct
-from sparkrel.engine.blocks import Block
+from sparkrel.engine.blocks import Block, mobility
 from sparkrel.engine.layout import SPREAD, Layout
 from sparkrel.models.base import Model, Own, Parameters, Relation, RowStep
 from sparkrel.models.edges import Rows
@@ -53,6 +53,13 @@ def visible_rows(shared: Array, deliveries: list[tuple[int, Array]]) -> Rows:
     return Rows(shared, np.concatenate([shared[:0], *in_order]))
 
 
+def moved(own: Own, rows: Array, changes: Array | None) -> Own:
+    """After a change, each row goes only as far as its share of changed triples allows."""
+    if changes is not None:
+        rows = own.rows + mobility(changes, own.degrees)[:, None] * (rows - own.rows)
+    return own._replace(rows=rows)
+
+
 def row_pass(
     block: Block,
     rows: Rows,
@@ -61,11 +68,13 @@ def row_pass(
     parameters: Parameters,
     then: RowStep,
     watched: Array,
+    warm: bool,
 ) -> tuple[Array, RowReport]:
     """Takes a row step, if there is one, and sums the rows for the step that follows."""
-    own, hub_sums = Own(rows.take(block.own_numbers), block.degrees), np.zeros(())
+    own, hub_sums = Own(block.own_ids, rows.take(block.own_numbers), block.degrees), np.zeros(())
     if step:
-        own = own._replace(rows=step.new_rows(own, block.edges, rows, parameters))
+        changes = block.changes[len(block.changes) - len(block.own_ids) :] if warm else None
+        own = moved(own, step.new_rows(own, block.edges, rows, parameters), changes)
         hub_sums = step.hub_sums(layout.hubs, block.hub_edges, rows, parameters)
     shared = np.searchsorted(block.own_ids, layout.shared)
     reported = shared + np.flatnonzero(np.isin(block.own_ids[shared:], watched))
@@ -83,10 +92,12 @@ def relation_pass(
         sums = model.predicate_sums(block.home_edges.tiles(p), rows, relations[p], moments)
         return p, model.new_relation(sums, int(triples[p]), relations[p], moments)
 
-    def partial_sums(p: int) -> Array:
+    def partial_sums(p: int | None) -> Array:
         own = (tile._replace(entities=block.own_numbers[tile.entities]) for tile in block.edges.tiles(p))
-        return model.predicate_sums(chain(own, block.hub_edges.tiles(p)), rows, relations[p], moments)
+        return model.predicate_sums(chain(own, block.hub_edges.tiles(p)), rows, relations[p or 0], moments)
 
+    if model.ties_predicates:
+        return RelationReport.of(iter(()), {0: partial_sums(None)})
     present = distinct(np.concatenate((block.edges.slices, block.hub_edges.slices)) >> 1)
     spread = {int(p): partial_sums(p) for p in present[layout.homes[present] == SPREAD]}
     return RelationReport.of(map(solve, distinct(block.home_edges.slices >> 1).tolist()), spread)

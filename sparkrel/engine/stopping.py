@@ -39,6 +39,10 @@ class Probes:
 
     def mean_reciprocal_rank(self, model: Model, rows: Array, relations: Array) -> float:
         entities, answers = (np.searchsorted(self.watched, self.edges[end]) for end in ("entity", "answer"))
+        if model.judged_by == "predicates":
+            forward = self.edges["slice"] % 2 == 0
+            pairs = rows[entities[forward]], rows[answers[forward]]
+            return float(np.mean(1 / model.predicate_ranks(relations, *pairs, self.edges["slice"][forward] >> 1)))
         asking = np.empty((len(entities), rows.shape[1]), np.float32)
         for k, probes in group_by(self.edges["slice"]):
             asking[probes] = rows[entities[probes]] @ model.matrix(relations, k)

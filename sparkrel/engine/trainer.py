@@ -9,6 +9,7 @@
 Both passes read the same delivery. When every row is shared there is none, and an iteration has no shuffle.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,10 +18,10 @@ from pyspark import RDD, Broadcast
 from threadpoolctl import threadpool_limits
 
 from sparkrel.arrays import Array
-from sparkrel.engine.blocks import build_blocks
+from sparkrel.engine.blocks import Change, build_blocks, mobility
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
-from sparkrel.engine.passes import RelationReport, RowReport, relation_pass, row_pass, visible_rows
+from sparkrel.engine.passes import RelationReport, RowReport, moved, relation_pass, row_pass, visible_rows
 from sparkrel.errors import ModelError
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
@@ -39,17 +40,21 @@ class State:
     watched_rows: Array
     storage: Cluster
     """Closing it frees the routed rows."""
+    iteration: int
     totals: Any = None
     loss: float = np.nan
 
 
 class Trainer:
-    def __init__(self, cluster: Cluster, graph: Graph, model: Model, layout: Layout, watched: Array) -> None:
+    def __init__(
+        self, cluster: Cluster, graph: Graph, model: Model, layout: Layout, watched: Array, change: Change | None = None
+    ) -> None:
         """The blocks last as long as `cluster`, and the states as long as the graph."""
         self.model, self.layout, self.watched = model, layout, watched
         self._cluster = graph.cluster
-        self._triples = graph.shape.counts[:, Part.TRAIN]
-        self._blocks = build_blocks(cluster, graph.part(Part.TRAIN), layout)
+        self._triples = np.array([model.triples]) if model.ties_predicates else graph.shape.counts[:, Part.TRAIN]
+        self._blocks = build_blocks(cluster, graph.part(Part.TRAIN), layout, change)
+        self._change = change
         self._exchange, self._relation_scope = cluster.scope(), cluster.scope()
         self._inputs: RDD
         self._shared: Broadcast[Array]
@@ -57,21 +62,34 @@ class Trainer:
 
     @one_blas_thread
     @np.errstate(all="ignore")
-    def start(self, factors: Factors, relations: Array, opening: list[RowStep], solved: bool = False) -> State:
-        """The state before the first iteration. `solved` says that the relations already belong to these factors."""
+    def start(
+        self,
+        factors: Factors,
+        relations: Array,
+        opening: Sequence[RowStep] = (),
+        totals: Any = None,
+        iteration: int = 0,
+    ) -> State:
+        """The state to iterate from. Given `totals`, the relations already belong to these factors."""
         self._deliver(factors)
         self._share(relations)
-        state = State(factors, relations, np.empty(0), np.empty(0), self._cluster.scope())
-        for step, then in zip([None, *opening], [*opening, self.model], strict=True):
+        state = State(factors, relations, np.empty(0), np.empty(0), self._cluster.scope(), iteration, totals)
+        for step, then in zip([None, *opening], [*opening, self.model.at(iteration)], strict=True):
             earlier, state = state, self._row_step(state, step, then)
             earlier.storage.close()
-        return state if solved else self._relation_step(state)
+        return self._relation_step(state) if totals is None else state
 
     @one_blas_thread
     @np.errstate(all="ignore")
     def iterate(self, state: State) -> State:
         """Follows the state that this trainer returned last."""
-        return self._relation_step(self._row_step(state, self.model, self.model))
+        after = self._row_step(state, self.model.at(state.iteration), self.model.at(state.iteration + 1))
+        return self._relation_step(replace(after, iteration=state.iteration + 1))
+
+    @one_blas_thread
+    def settle(self, state: State) -> State:
+        """A row step that leaves all else as it is, also the sums over all rows."""
+        return replace(self._row_step(state, self.model, self.model), row_sums=state.row_sums)
 
     def _deliver(self, factors: Factors) -> None:
         self._exchange.close()
@@ -90,20 +108,24 @@ class Trainer:
 
     def _row_step(self, state: State, step: RowStep | None, then: RowStep) -> State:
         layout, watched, shared, relations = self.layout, self.watched, self._shared, self._relations
-        moments, totals = step and step.moments(state.row_sums), state.totals
+        moments, totals, warm = step and step.moments(state.row_sums), state.totals, self._change is not None
 
         def work(_: int, parts: list[Any]) -> tuple[Array, RowReport]:
             rows = visible_rows(shared.value, parts[1:])
-            return row_pass(parts[0], rows, layout, step, Parameters(relations.value, moments, totals), then, watched)
+            return row_pass(
+                parts[0], rows, layout, step, Parameters(relations.value, moments, totals), then, watched, warm
+            )
 
         storage, results = self._cluster.scope(), each(self._inputs, work)
         if layout.routes_rows:
             results = storage.detach(results)
         report = combine(each(results, lambda _, parts: parts[0][1]), RowReport.merged)
-        hubs = Own(state.factors.shared[: layout.hubs], self._blocks.hub_degrees)
+        hubs = Own(np.arange(layout.hubs), state.factors.shared[: layout.hubs], self._blocks.hub_degrees)
         if step:
             parameters = Parameters(state.relations, moments, totals)
-            hubs = hubs._replace(rows=step.new_hub_rows(hubs, report.hub_sums, parameters))
+            hubs = moved(
+                hubs, step.new_hub_rows(hubs, report.hub_sums, parameters), self._blocks.hub_changes if warm else None
+            )
         row_sums = report.row_sums + then.row_sums(hubs)
         _require_finite(row_sums)
 
@@ -122,16 +144,11 @@ class Trainer:
         factors = Factors(layout, new_shared, routed)
         if step:
             self._deliver(factors)
-        return State(factors, state.relations, row_sums, watched_rows, storage, totals)
+        return State(factors, state.relations, row_sums, watched_rows, storage, state.iteration, totals)
 
     def _relation_step(self, state: State) -> State:
-        layout, model, triples, shared, relations = (
-            self.layout,
-            self.model,
-            self._triples,
-            self._shared,
-            self._relations,
-        )
+        layout, triples, shared, relations = self.layout, self._triples, self._shared, self._relations
+        model = self.model.at(state.iteration)
         moments = model.moments(state.row_sums)
 
         def work(_: int, parts: list[Any]) -> RelationReport:
@@ -147,9 +164,11 @@ class Trainer:
         )
         report = report.merged(RelationReport.of(spread, {}))
         # A predicate whose triples are all held out keeps zeros, and so scores nothing.
-        solved = np.zeros_like(state.relations)
-        for predicate, parameters in report.solved.items():
-            solved[predicate] = parameters
+        nothing = np.zeros_like(state.relations[0])
+        solved = np.array([report.solved.get(p, nothing) for p in range(len(triples))])
+        if self._change and not model.ties_predicates:
+            for p, share in enumerate(mobility(self._change.predicates, triples)):
+                solved[p] += (1 - share) * (state.relations[p] - solved[p])
         _require_finite(np.append(report.totals, report.loss))
         self._share(solved)
         return replace(

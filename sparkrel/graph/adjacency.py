@@ -103,6 +103,17 @@ def is_known(graph: Adjacency, row: int, k: int, neighbour: int, slices: int) ->
 
 
 @kernel
+def is_value(graph: Adjacency, row: int, link_slices: int, slices: int) -> bool:
+    """Whether the row is an attribute, all of whose edges lead back along the slices of attributes."""
+    first = graph.group_starts[row]
+    return (
+        first < graph.group_starts[row + 1]
+        and link_slices <= graph.slices[first] < slices
+        and graph.slices[first] % 2 == 1
+    )
+
+
+@kernel
 def _find_groups(graph: Adjacency, entities: Array, slices: Array, groups: Array) -> None:
     for i in range(len(groups)):
         groups[i] = group_in(graph, row_of(graph.ids, entities[i]), slices[i])

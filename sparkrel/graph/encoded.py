@@ -9,6 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.arrays import Array
+from sparkrel.graph.attributes import MARK, is_attribute, unmarked
 from sparkrel.graph.holdout import Part
 from sparkrel.transport import Cluster
 
@@ -20,13 +21,36 @@ class Shape:
     """What the driver knows of a graph. It grows with the predicates and the distinct degrees alone."""
 
     predicates: list[str]
+    """Those between entities, and then the marked ones of attributes."""
     counts: Array
     """Triples by predicate and `Part`."""
     degrees: Array
     """Rows of (degree, how many entities have it), highest degree first."""
 
+    @cached_property
+    def link_predicates(self) -> int:
+        return sum(not key.startswith(MARK) for key in self.predicates)
+
+    @property
+    def names(self) -> list[str]:
+        return [key.removeprefix(MARK) for key in self.predicates]
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """By name. A predicate that has both links and literals stands for its links."""
+        return {name: p for p, name in reversed(list(enumerate(self.names)))}
+
+    @property
+    def link_counts(self) -> dict[str, int]:
+        return dict(zip(self.predicates[: self.link_predicates], self.counts.sum(axis=1).tolist(), strict=False))
+
+    @property
+    def links(self) -> int:
+        return sum(self.link_counts.values())
+
     @property
     def entities(self) -> int:
+        """With the attributes, which have rows too."""
         return int(self.degrees[:, 1].sum())
 
     @property
@@ -54,10 +78,22 @@ class Graph:
     def part(self, *parts: Part) -> DataFrame:
         return self.triples.where(F.col("part").isin([part.value for part in parts]))
 
+    @property
+    def links(self) -> DataFrame:
+        """The triples between entities."""
+        return self.triples.where(F.col("p") < self.shape.link_predicates)
+
+    @property
+    def named(self) -> DataFrame:
+        """The entities that users know: no attributes, and none that were forgotten."""
+        return self.entities.where(~is_attribute("key"))
+
     @cached_property
     def predicates(self) -> DataFrame:
-        """p, predicate"""
-        return predicate_numbers(self.cluster, self.shape.predicates)
+        """p, predicate, as in `Shape.numbers`"""
+        numbers = self.shape.numbers
+        keys = [name if numbers[name] == p else None for p, name in enumerate(self.shape.names)]
+        return predicate_numbers(self.cluster, keys)
 
     def with_ids(self, frame: DataFrame, **columns: str) -> DataFrame:
         """Adds an id column for each named key column: NULL where the graph lacks the key."""
@@ -70,13 +106,16 @@ class Graph:
     def with_keys(self, frame: DataFrame, **columns: str) -> DataFrame:
         """Adds a key column for each named id column: NULL where the id is negative."""
         for key_column, id_column in columns.items():
-            lookup = self.entities.select(F.col("id").alias(id_column), F.col("key").alias(key_column))
+            lookup = self.entities.select(F.col("id").alias(id_column), unmarked("key").alias(key_column))
             frame = frame.join(joinable(lookup, self.shape.entities), id_column, "left")
         return frame
 
     def encode(self, triples: DataFrame) -> DataFrame:
-        """Adds s, p and o to triples of keys."""
-        return self.with_ids(triples, s="subject", o="object").join(self.predicates, "predicate", "left")
+        """Adds s, p and o to triples of keys. A predicate of attributes is known only where the object is open."""
+        encoded = self.with_ids(triples, s="subject", o="object").join(self.predicates, "predicate", "left")
+        return encoded.withColumn(
+            "p", F.when((F.col("p") < self.shape.link_predicates) | F.isnull("object"), F.col("p"))
+        )
 
     def decode(self, triples: DataFrame) -> DataFrame:
         """Adds subject, predicate and object to triples of ids."""
@@ -88,7 +127,7 @@ def constant_list(values: list[Any], kind: str) -> Column:
     return F.from_json(F.lit(json.dumps(values)), f"array<{kind}>")
 
 
-def predicate_numbers(cluster: Cluster, keys: list[str]) -> DataFrame:
+def predicate_numbers(cluster: Cluster, keys: list[Any]) -> DataFrame:
     one_row = cluster.spark.range(1, numPartitions=1)
     return F.broadcast(one_row.select(F.posexplode(constant_list(keys, "string")).alias("p", "predicate")))
 

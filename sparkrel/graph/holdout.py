@@ -40,4 +40,4 @@ class Holdout:
         """`given` marks the triples that the user held out."""
         held = given | (F.shiftrightunsigned(ticket, 11) < F.lit(int(self.share * 2**53)))
         fifth = F.array(*(F.lit(part.value) for part in FIFTHS))[F.pmod(ticket, F.lit(len(FIFTHS))).cast("int")]
-        return F.when(held, fifth).otherwise(Part.TRAIN.value).cast("byte")
+        return F.when(held, fifth).otherwise(Part.TRAIN.value)

@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from sparkrel.arrays import starts_of
 from sparkrel.config import HoldoutSettings
 from sparkrel.errors import InputError
+from sparkrel.graph.attributes import MARK
 from sparkrel.graph.encoded import Graph, Shape, constant_list, joinable, predicate_numbers
 from sparkrel.graph.holdout import Holdout, Part
 from sparkrel.transport import Cluster
@@ -23,7 +24,7 @@ def encode(
     cluster: Cluster, triples: DataFrame, aliases: DataFrame | None, holdout: Holdout, settings: HoldoutSettings
 ) -> tuple[Graph, Holdout]:
     """Encodes (subject, predicate, object, given), where `given` marks what the user held out."""
-    predicates = _predicates(triples)
+    predicates = list_predicates(triples)
     numbers = predicate_numbers(cluster, predicates)
     with cluster.scope() as scratch:
         # Two keys in 10⁸ share a hash about once in 4,000 graphs. Another salt parts them.
@@ -42,16 +43,18 @@ def encode(
             if not any(clashes for *_, clashes in census):
                 break
         partitions, degrees, sizes, _ = np.array(census, np.int64).T
-        holdout = holdout.sized(int(degrees @ sizes) // 2, settings)
-        parts = hashed.select("hs", "p", "ho", holdout.part(F.col("ticket"), F.col("given")).alias("part"))
+        is_link = F.col("p") < sum(not key.startswith(MARK) for key in predicates)
+        holdout = holdout.sized(hashed.where(is_link).count(), settings)
+        part = F.when(is_link, holdout.part(F.col("ticket"), F.col("given"))).otherwise(Part.TRAIN.value)
+        parts = hashed.select("hs", "p", "ho", part.cast("byte").alias("part"))
         counts = np.zeros((len(predicates), len(Part)), np.int64)
-        for p, part, count in parts.groupBy("p", "part").count().collect():
-            counts[p, part] = count
+        for p, kind, count in parts.groupBy("p", "part").count().collect():
+            counts[p, kind] = count
         distinct_degrees, which = np.unique(-degrees, return_inverse=True)
         shape = Shape(
             predicates, counts, np.column_stack((-distinct_degrees, np.bincount(which, sizes).astype(np.int64)))
         )
-        if not shape.triples(Part.TRAIN):
+        if not counts[: shape.link_predicates, Part.TRAIN].any():
             raise InputError("Every input triple is also in --valid, so none is left to train on.")
 
         offsets = constant_list(starts_of(np.bincount(partitions, sizes).astype(np.int64)).tolist(), "long")
@@ -87,16 +90,16 @@ def _order_entities(triples: DataFrame, hashed: DataFrame, salt: int) -> DataFra
     )
 
 
-def _predicates(triples: DataFrame) -> list[str]:
+def list_predicates(triples: DataFrame) -> list[str]:
     rows = triples.select("predicate").distinct().limit(MAX_PREDICATES + 1).collect()
-    if not rows:
+    if all(row[0].startswith(MARK) for row in rows) and len(rows) <= MAX_PREDICATES:
         raise InputError("No triples are left to learn from.")
     if len(rows) > MAX_PREDICATES:
         raise InputError(
             f"The input has more than {MAX_PREDICATES:,} distinct predicates, which is the limit. "
             "If its columns are in another order, name them with --columns."
         )
-    return sorted(row[0] for row in rows)
+    return sorted((row[0] for row in rows), key=lambda key: (key.startswith(MARK), key))
 
 
 def _with_aliases(entities: DataFrame, aliases: DataFrame | None) -> DataFrame:

@@ -20,9 +20,12 @@ def _names(setting: Sequence[str] | str) -> list[str]:
 
 
 def same_as_aliases(triples: DataFrame, settings: OntologySettings) -> DataFrame:
-    """(alias, key): each key that sameAs links reach, but the least, with that least key."""
-    links = triples.where(F.col("predicate").isin(_names(settings.same_as)))
-    links = links.select(F.greatest("subject", "object").alias("alias"), F.least("subject", "object").alias("key"))
+    return components(triples.where(F.col("predicate").isin(_names(settings.same_as))).select("subject", "object"))
+
+
+def components(pairs: DataFrame) -> DataFrame:
+    """(alias, key): each member of a connected component, but the least, with that least one."""
+    links = pairs.select(F.greatest(*pairs.columns).alias("alias"), F.least(*pairs.columns).alias("key"))
     # Each round points an entity's greater neighbours at the least of its neighbourhood, which halves the chains
     # (the large-star and small-star steps of Kiveris and others, 2014), until only stars are left.
     while True:
@@ -54,9 +57,24 @@ def merge_aliases(triples: DataFrame, aliases: DataFrame, settings: OntologySett
     return merged.select(triples.columns)
 
 
-def _pairs(graph: Graph, setting: Sequence[str] | str, evidence: Sequence[Part]) -> DataFrame:
-    numbers = [p for p, key in enumerate(graph.shape.predicates) if key in _names(setting)]
-    return graph.part(*evidence).where(F.col("p").isin(numbers)).select("s", "o")
+def numbers_of(graph: Graph, setting: Sequence[str] | str) -> list[int]:
+    return [p for p, key in enumerate(graph.shape.predicates) if key in _names(setting)]
+
+
+def pairs_of(graph: Graph, setting: Sequence[str] | str, parts: Sequence[Part] = tuple(Part)) -> DataFrame:
+    return graph.part(*parts).where(F.col("p").isin(numbers_of(graph, setting))).select("s", "o")
+
+
+def reachable(starts: DataFrame, steps: DataFrame) -> DataFrame:
+    """(start, end, steps): all that (from, to) steps lead to from each start, itself included, by the shortest way."""
+    found = frontier = starts.toDF("start").distinct().withColumns({"end": F.col("start"), "steps": F.lit(0)})
+    while not frontier.isEmpty():
+        further = frontier.join(steps.toDF("end", "next"), "end").select(
+            "start", F.col("next").alias("end"), (F.col("steps") + 1).alias("steps")
+        )
+        frontier = further.distinct().join(found, ["start", "end"], "anti").localCheckpoint()
+        found = found.union(frontier)
+    return found
 
 
 def type_constraints(graph: Graph, settings: OntologySettings, evidence: Sequence[Part]) -> tuple[Array, DataFrame]:
@@ -66,7 +84,7 @@ def type_constraints(graph: Graph, settings: OntologySettings, evidence: Sequenc
     so that an entity of some other class can be told from an untyped one.
     """
     declared = [
-        graph.with_keys(_pairs(graph, setting, evidence), predicate="s")
+        graph.with_keys(pairs_of(graph, setting, evidence), predicate="s")
         .join(graph.predicates, "predicate")
         .select(2 * F.col("p") + side, "o")
         for side, setting in enumerate((settings.range, settings.domain))
@@ -78,18 +96,9 @@ def type_constraints(graph: Graph, settings: OntologySettings, evidence: Sequenc
             "the graph's predicates, and "
             f"found {'more' if rows else 'none'}. Name their predicates with ontology.domain and ontology.range."
         )
-    subclasses = _pairs(graph, settings.subclass, evidence).toDF("narrower", "class")
-    below = frontier = (
-        declared[0].union(declared[1]).select(F.col("o").alias("class"), F.col("o").alias("required")).distinct()
+    below = reachable(
+        declared[0].union(declared[1]).select("o"), pairs_of(graph, settings.subclass, evidence).select("o", "s")
     )
-    while not frontier.isEmpty():
-        frontier = (
-            frontier.join(subclasses, "class")
-            .select(F.col("narrower").alias("class"), "required")
-            .subtract(below)
-            .localCheckpoint()
-        )
-        below = below.union(frontier)
-    stated = _pairs(graph, settings.type, evidence)
-    implied = stated.toDF("s", "class").join(below, "class").select("s", "required")
+    stated = pairs_of(graph, settings.type, evidence)
+    implied = stated.toDF("s", "end").join(below, "end").select("s", "start")
     return np.array(rows, np.int64), stated.union(implied).distinct()

@@ -43,7 +43,7 @@ class Statistics(NamedTuple):
         return self.several / (self.queries + 1)
 
     def role_matrix(self, shard: Adjacency) -> sparse.csr_array:
-        return _role_matrix(shard, self.roles, len(self.role_weights))
+        return role_matrix(shard, self.roles, len(self.role_weights))
 
 
 def measure(shards: RDD, slices: int) -> Statistics:
@@ -69,7 +69,7 @@ def measure(shards: RDD, slices: int) -> Statistics:
     roles[commonest] = np.arange(len(commonest))
 
     def cooccur(_: int, parts: list[Adjacency]) -> Array:
-        has = _role_matrix(parts[0], roles, len(commonest))
+        has = role_matrix(parts[0], roles, len(commonest))
         return (has.T @ has).toarray().astype(np.float64)
 
     # Ridge regression of each role on all the others has this closed form (Steck 2019).
@@ -82,7 +82,7 @@ def measure(shards: RDD, slices: int) -> Statistics:
     )
 
 
-def _role_matrix(shard: Adjacency, roles: Array, count: int) -> sparse.csr_array:
+def role_matrix(shard: Adjacency, roles: Array, count: int) -> sparse.csr_array:
     """Entities × roles, with a one where the entity has the role."""
     queries = shard.queries(len(roles))
     queries = select(queries, roles[queries["slice"]] >= 0)

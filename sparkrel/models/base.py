@@ -6,21 +6,28 @@ adds up over blocks, so no result depends on how the graph is cut.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, draw, windows
+from sparkrel.arrays import Array, draw, sigmoid, windows
 from sparkrel.config import ModelSettings
 from sparkrel.models.edges import Edges, Rows, Tile
 
 
 class Own(NamedTuple):
-    """The entities that a row step updates: their current rows, and how many edges each has."""
+    """The entities that a row step updates: their sorted ids, their current rows, and how many edges each has."""
 
+    ids: Array
     rows: Array
     degrees: Array
+
+    def pooled(self, ids: Array) -> Array:
+        """The rows of these ids, with zeros for those held elsewhere. Summed over all blocks, it has them all."""
+        pool, here = np.zeros((len(ids), self.rows.shape[1])), np.isin(ids, self.ids)
+        pool[here] = self.rows[np.searchsorted(self.ids, ids[here])]
+        return pool
 
 
 class Parameters(NamedTuple):
@@ -70,6 +77,23 @@ class Model(RowStep):
     settings: ModelSettings
     rank: int
     triples: int
+    entities: int
+    predicates: int
+    iteration: int = 0
+    """Seeds what a model samples, so that a resumed run draws the same."""
+
+    default_rank: ClassVar[int] = 128
+    min_iterations: ClassVar[int] = 4
+    judged_by: ClassVar[Literal["answers", "predicates", "loss"]] = "answers"
+    """What must improve for training to go on: the held-out rank of answers or of predicates, or the loss."""
+    ties_predicates: ClassVar[bool] = False
+    """Whether the predicates share their parameters. The relation step then takes them all as one."""
+    gives_logits: ClassVar[bool] = False
+    constant_columns: ClassVar[int] = 0
+    """How many of a row's last columns are the same for all entities."""
+
+    def at(self, iteration: int) -> "Model":
+        return replace(self, iteration=iteration)
 
     def initial_rows(self, ids: Array) -> Array:
         """Random rows of about unit length. Each depends on the seed and its id alone."""
@@ -80,13 +104,25 @@ class Model(RowStep):
             )
         return rows
 
+    def newcomer_rows(self, ids: Array) -> Array:
+        """Where entities start that join a trained model."""
+        return self.initial_rows(ids)
+
     def opening_steps(self) -> Sequence[RowStep]:
         """Passes that turn the random rows into a good start."""
         return ()
 
     @abstractmethod
-    def initial_relations(self, predicates: int) -> Array:
+    def initial_relations(self) -> Array:
         """The parameters of each predicate, along the first axis."""
+
+    def inherited_relations(self, earlier: "Model", relations: Array, numbers: Array) -> Array:
+        """A start from an earlier model, in which each predicate had the given number, or -1."""
+        inherited = self.initial_relations()
+        for p in np.flatnonzero(numbers >= 0):
+            if relations[numbers[p]].any():
+                inherited[p] = relations[numbers[p]]
+        return inherited
 
     @abstractmethod
     def predicate_sums(self, tiles: Iterable[Tile], rows: Rows, relation: Array, moments: Any) -> Array:
@@ -103,3 +139,22 @@ class Model(RowStep):
     @abstractmethod
     def matrix(self, relations: Array, k: int) -> Array:
         """R for directed slice k: answer x to a query about q scores a_q · R · a_x."""
+
+    def strengths(self, scores: Array) -> Array:
+        """Latent scores on the scale where 0 is false and 1 is true."""
+        return sigmoid(scores) if self.gives_logits else scores
+
+    def pair_scores(self, relations: Array, subjects: Array, objects: Array) -> Array:
+        """Pairs × predicates: the latent score of every triple between each pair of rows."""
+        return np.column_stack(
+            [np.einsum("ij,ij->i", subjects @ self.matrix(relations, 2 * p), objects) for p in range(self.predicates)]
+        )
+
+    def predicate_ranks(self, relations: Array, subjects: Array, objects: Array, predicates: Array) -> Array:
+        """Each triple's place among all predicates for its pair, with ties at their mean."""
+        ranks = np.empty(len(predicates))
+        for w in windows(len(ranks), 1 + (1 << 23) // self.predicates):
+            scores = self.pair_scores(relations, subjects[w], objects[w])
+            true = np.take_along_axis(scores, predicates[w, None], axis=1)
+            ranks[w] = (scores > true).sum(axis=1) + ((scores == true).sum(axis=1) + 1) / 2
+        return ranks

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, inlined, kernel, run_starts, sort_rows
+from sparkrel.arrays import Array, inlined, kernel, run_starts, sort_rows, windows
 
 # Small enough that a tile's rows stay in the processor's cache between the gather and the product.
 TILE_QUERIES = 512
+WINDOW_EDGES = 1024
 
 
 class Rows(NamedTuple):
@@ -47,9 +48,15 @@ class Tile(NamedTuple):
         _sum_answers(rows.shared, rows.routed, self.starts, self.answers, sums)
         return sums
 
+    def edge_windows(self) -> Iterator[tuple[Array, Array]]:
+        """The edges, a few at a time, as their queries' places in the tile and their answers."""
+        queries = np.repeat(np.arange(len(self.entities)), np.diff(self.starts))
+        answers = self.answers[self.starts[0] : self.starts[-1]]
+        return ((queries[window], answers[window]) for window in windows(len(answers), WINDOW_EDGES))
+
     def add_to(self, totals: Array, values: Array) -> None:
         """Adds each query's row of values to its entity's total."""
-        _add_rows(totals, self.entities, values)
+        add_rows(totals, self.entities, values)
 
 
 @dataclass(frozen=True)
@@ -105,7 +112,7 @@ def _sum_answers(shared: Array, routed: Array, starts: Array, answers: Array, su
 
 
 @kernel
-def _add_rows(totals: Array, numbers: Array, values: Array) -> None:
+def add_rows(totals: Array, numbers: Array, values: Array) -> None:
     for i in range(len(numbers)):
         total = totals[numbers[i]]
         for j in range(len(total)):

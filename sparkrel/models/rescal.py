@@ -18,6 +18,12 @@ from sparkrel.models.edges import Edges, Rows, Tile
 SUBSPACE_ITERATIONS = 4
 
 
+def slice_product(tiles: Iterable[Tile], rows: Rows) -> Array:
+    """Z = AᵀX_kA"""
+    products = (rows.take(tile.entities).T @ tile.answer_sums(rows) for tile in tiles if not tile.slice & 1)
+    return sum(products, np.zeros((rows.shared.shape[1],) * 2))
+
+
 class LinearStep(RowStep):
     """A row step whose hubs need nothing special: each new row follows from one vector summed over its edges."""
 
@@ -74,16 +80,14 @@ class Rescal(LinearStep, Model):
     def opening_steps(self) -> Sequence[RowStep]:
         return [SubspaceStep()] * SUBSPACE_ITERATIONS
 
-    def initial_relations(self, predicates: int) -> Array:
-        return np.zeros((predicates, self.rank, self.rank), np.float32)
+    def initial_relations(self) -> Array:
+        return np.zeros((self.predicates, self.rank, self.rank), np.float32)
 
     def matrix(self, relations: Array, k: int) -> Array:
         return relations[k >> 1].T if k & 1 else relations[k >> 1]
 
     def predicate_sums(self, tiles: Iterable[Tile], rows: Rows, relation: Array, moments: Any) -> Array:
-        """Z = AᵀX_kA"""
-        products = (rows.take(tile.entities).T @ tile.answer_sums(rows) for tile in tiles if not tile.slice & 1)
-        return sum(products, np.zeros((self.rank, self.rank)))
+        return slice_product(tiles, rows)
 
     def new_relation(self, sums: Array, triples: int, relation: Array, moments: Any) -> Relation:
         """R = V [VᵀZV ⊘ (e eᵀ + λ_R)] Vᵀ. The totals are R G Rᵀ + Rᵀ G R, in the basis V."""

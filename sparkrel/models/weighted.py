@@ -17,9 +17,9 @@ from scipy.linalg import lapack
 
 from sparkrel.arrays import Array, dot, kernel, windows
 from sparkrel.models.base import Model, Own, Parameters, Relation
+from sparkrel.models.descent import newton_steps
 from sparkrel.models.edges import Edges, Rows, Tile, row
 
-GRADIENT_STEPS = 3
 # Both steps move all their unknowns at once, each as if the others stood still, so full steps overshoot.
 ROW_STEP = 0.7
 RELATION_STEP = 0.5
@@ -41,9 +41,13 @@ class Weighted(Model):
     def relation_ridge(self) -> float:
         return self.settings.relation_ridge or 2.0
 
-    def initial_relations(self, predicates: int) -> Array:
+    def newcomer_rows(self, ids: Array) -> Array:
+        """Zero is where the neighbours pull a row from fastest."""
+        return np.zeros((len(ids), self.rank), np.float32)
+
+    def initial_relations(self) -> Array:
         relations = np.random.default_rng(self.settings.seed).standard_normal(
-            (predicates, 2, self.rank, self.rank), np.float32
+            (self.predicates, 2, self.rank, self.rank), np.float32
         )
         relations *= 0.3 / np.sqrt(self.rank)
         relations += 0.5 * np.eye(self.rank, dtype=np.float32)
@@ -142,7 +146,7 @@ class Weighted(Model):
         return self._descend(own, edge_terms, parameters)
 
     def _descend(self, own: Own, edge_terms: Callable[[Array, float], Array], parameters: Parameters) -> Array:
-        """Conjugate gradients on every row's own quadratic at once. `edge_terms(v, t)` is H v − t b."""
+        """Lowers every row's own quadratic at once. `edge_terms(v, t)` is H v − t b."""
         degrees = own.degrees.astype(np.float32)
         as_unknown = parameters.moments.weight_scale * np.sqrt(degrees + 1)
         ridge = self.entity_ridge * (2 * degrees + 1)
@@ -154,10 +158,7 @@ class Weighted(Model):
                 terms[w] += as_unknown[w, None] * (vectors[w] @ totals) + ridge[w, None] * vectors[w]
             return terms
 
-        residual = -all_terms(own.rows, 1.0)
-        direction, moved = residual.copy(), own.rows.copy()
-        for _ in range(GRADIENT_STEPS):
-            _conjugate_step(moved, residual, direction, all_terms(direction, 0.0), ROW_STEP)
+        moved = own.rows + ROW_STEP * newton_steps(all_terms(own.rows, 1.0), lambda vectors: all_terms(vectors, 0.0))
         # With no edges the minimum is zero, and an exact zero tells scoring that the row says nothing.
         moved[degrees == 0] = 0
         return moved
@@ -170,7 +171,9 @@ def _newton_step(left: Array, right: Array, ridge: float, gradient: Array) -> Ar
     inversions, several times cheaper than the two eigendecompositions of the exact solution.
     """
     damped = left + ridge * len(right) / np.trace(right) * np.eye(len(left), dtype=np.float32)
-    return _solve(right, _solve(damped, gradient).T).T
+    step = _solve(right, _solve(damped, gradient).T).T
+    # Where the right factor is far below its mean, the ridge is underrated, and an unchecked step would diverge.
+    return step * min(1, np.vdot(gradient, step) / (np.vdot(step, left @ step @ right + ridge * step) + 1e-30))
 
 
 def _solve(matrix: Array, right_side: Array) -> Array:
@@ -197,19 +200,3 @@ def _pull(
             for j in range(len(answer)):
                 total[j] += error * answer[j]
     return fit
-
-
-@kernel
-def _conjugate_step(rows: Array, residuals: Array, directions: Array, curved: Array, damping: float) -> None:
-    for i in range(len(rows)):
-        residual, direction = residuals[i], directions[i]
-        before = dot(residual, residual)
-        if before < 1e-20:
-            continue
-        length = before / dot(direction, curved[i])
-        for j in range(len(residual)):
-            rows[i, j] += np.float32(damping) * length * direction[j]
-            residual[j] -= length * curved[i, j]
-        kept = dot(residual, residual) / before
-        for j in range(len(residual)):
-            direction[j] = residual[j] + kept * direction[j]

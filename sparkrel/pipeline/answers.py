@@ -12,23 +12,26 @@ from pyspark.sql import functions as F
 from sparkrel.arrays import Array, Columns
 from sparkrel.config import PredictSettings
 from sparkrel.errors import InputError
-from sparkrel.graph.encoded import Graph, both_ways, constant_list
+from sparkrel.graph.encoded import Graph, Shape, both_ways, constant_list
 from sparkrel.pipeline.wording import Wording, as_predictions
 from sparkrel.ranking import explain
 from sparkrel.ranking.gaps import default_queries
 from sparkrel.ranking.scored import Scored
 from sparkrel.ranking.scorer import Scorer
 from sparkrel.sources.reader import Triples
-from sparkrel.transport import columns_of
+from sparkrel.transport import columns_of, each
 
 
-def wanted_slices(predicates: Sequence[str], chosen: Sequence[str] | None) -> Array:
-    if unknown := sorted(set(chosen or ()) - set(predicates)):
+def wanted_slices(shape: Shape, chosen: Sequence[str] | None) -> Array:
+    """Attributes are predicted only when they are named, and only as objects."""
+    numbers, slices = shape.numbers, np.arange(shape.slices)
+    if unknown := sorted(set(chosen or ()) - numbers.keys()):
         raise InputError(
             f"--predicates names {unknown[0]!r}, which the graph lacks. "
-            f"Its predicates include: {', '.join(predicates[:12])}."
+            f"Its predicates include: {', '.join(shape.names[:12])}."
         )
-    return np.repeat(np.isin(predicates, chosen or predicates), 2)
+    links = slices < 2 * shape.link_predicates
+    return np.isin(slices // 2, [numbers[name] for name in chosen]) & (links | (slices % 2 == 0)) if chosen else links
 
 
 def checked_queries(queries: Triples) -> DataFrame:
@@ -44,11 +47,18 @@ def checked_queries(queries: Triples) -> DataFrame:
     return rows.distinct()
 
 
-def answer_defaults(scorer: Scorer, graph: Graph, settings: PredictSettings) -> tuple[DataFrame, dict[str, Any]]:
-    wanted = wanted_slices(graph.shape.predicates, settings.predicates)
-    chosen = default_queries(scorer.cluster, scorer.shards, scorer.knowledge.statistics, wanted, settings.max_queries)
-    read = partial(explain.top_rows, count=settings.top_k, min_probability=settings.min_probability)
-    rows = _answer(scorer, chosen.rows, chosen.kept, read, settings.top_k)
+def answer_defaults(
+    scorer: Scorer, graph: Graph, settings: PredictSettings, first: int = 0
+) -> tuple[DataFrame, dict[str, Any]]:
+    """About the entities from id `first` on."""
+    wanted = wanted_slices(graph.shape, settings.predicates)
+    shards = (
+        each(scorer.shards, lambda _, parts: parts[0].take(np.flatnonzero(parts[0].ids >= first)))
+        if first
+        else scorer.shards
+    )
+    chosen = default_queries(scorer.cluster, shards, scorer.knowledge.statistics, wanted, settings.max_queries)
+    rows = best_answers(scorer, chosen.rows, chosen.kept, settings.top_k, settings.min_probability)
     return Wording(graph).predictions(rows), {
         "queries": chosen.kept,
         "queries_over_budget": chosen.left_out,
@@ -72,10 +82,8 @@ def answer_queries(
     counts = {row[0]: row[1] for row in asked.groupBy(kind).count().collect()}
 
     wording, top_k = Wording(graph), settings.top_k
-    every = F.explode(
-        constant_list(np.flatnonzero(wanted_slices(graph.shape.predicates, settings.predicates)[::2]).tolist(), "int")
-    )
-    spread = len(settings.predicates or graph.shape.predicates)
+    wanted = np.flatnonzero(wanted_slices(graph.shape, settings.predicates)[1::2]).tolist()
+    every, spread = F.explode(constant_list(wanted, "int")), len(wanted)
 
     report = {"queries": sum(counts.values()), "flagged_queries": counts.get("flagged", 0)}
 
@@ -83,10 +91,8 @@ def answer_queries(
         edges = rows.select(
             F.coalesce("s", "o").alias("entity"), (2 * F.col("p") + F.isnull("s").cast("int")).alias("slice")
         )
-        report.update(_search_report(scorer, _columns(edges), count))
-        return _answer(
-            scorer, _columns(edges), count, partial(explain.top_rows, count=top_k, min_probability=None), top_k
-        )
+        report.update(_search_report(scorer, columns_of(edges), count))
+        return best_answers(scorer, columns_of(edges), count, top_k, None)
 
     def best(rows: DataFrame, *request: Any) -> DataFrame:
         rank = F.row_number().over(
@@ -105,9 +111,9 @@ def answer_queries(
             )
         ),
         "pair": lambda rows, count: wording.predictions(
-            best(
-                _rate(scorer, rows.withColumn("p", every), count * spread).where(~F.col("known")), "s", "o"
-            ).withColumn("predicted", F.lit("predicate"))
+            best(rate(scorer, rows.withColumn("p", every), count * spread).where(~F.col("known")), "s", "o").withColumn(
+                "predicted", F.lit("predicate")
+            )
         ),
     }
     parts = [answer(asked.where(kind == name), counts[name]) for name, answer in answers.items() if name in counts]
@@ -117,14 +123,14 @@ def answer_queries(
 def score_triples(scorer: Scorer, graph: Graph, triples: DataFrame | None) -> DataFrame:
     """Rates triples of keys, or else all of the graph's own."""
     if triples is None:
-        return Wording(graph).predictions(_rate(scorer, graph.triples, graph.shape.triples()), "known")
+        return Wording(graph).predictions(rate(scorer, graph.links, graph.shape.links), "known")
     encoded = scorer.cluster.keep(graph.encode(triples.distinct()))
     flag = F.when(F.isnull("s") | F.isnull("o"), "unknown_entity").when(F.isnull("p"), "unknown_predicate")
     flagged = as_predictions(encoded.withColumns({"flag": flag, "known": F.lit(False)}).where(~_open("flag")), "known")
-    return Wording(graph).predictions(_rate(scorer, encoded.dropna(), encoded.count()), "known").union(flagged)
+    return Wording(graph).predictions(rate(scorer, encoded.dropna(), encoded.count()), "known").union(flagged)
 
 
-def _rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
+def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
     """Scores each triple from both ends, and keeps the end that finds it likelier, as `predicted_triples` does."""
     edges = both_ways(triples).withColumnRenamed("answer", "forced")
     forward = F.col("slice") % 2 == 0
@@ -132,11 +138,18 @@ def _rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
         "s": F.when(forward, F.col("entity")).otherwise(F.col("answer")),
         "o": F.when(forward, F.col("answer")).otherwise(F.col("entity")),
     }
-    rows = _answer(scorer, _columns(edges), 2 * count, explain.forced_rows, 0).withColumns(ends)
+    rows = _answer(scorer, columns_of(edges), 2 * count, explain.forced_rows, 0).withColumns(ends)
     order = Window.partitionBy("s", "o", F.shiftright("slice", 1)).orderBy(
         F.desc("probability"), F.desc("strength"), "slice"
     )
     return rows.withColumn("end", F.row_number().over(order)).where(F.col("end") == 1)
+
+
+def best_answers(scorer: Scorer, queries: RDD, count: int, top_k: int, min_probability: float | None) -> DataFrame:
+    """As rows of `explain.SCHEMA`."""
+    return _answer(
+        scorer, queries, count, partial(explain.top_rows, count=top_k, min_probability=min_probability), top_k
+    )
 
 
 def _answer(scorer: Scorer, queries: RDD, count: int, read: Callable[[Scored], Columns], depth: int) -> DataFrame:
@@ -146,10 +159,6 @@ def _answer(scorer: Scorer, queries: RDD, count: int, read: Callable[[Scored], C
 def _search_report(scorer: Scorer, queries: RDD, count: int) -> dict[str, Any]:
     indexed = count > 0 and scorer.search.is_indexed(count)
     return {"search": "indexed", "index_recall": scorer.recall(queries, count)} if indexed else {"search": "exact"}
-
-
-def _columns(edges: DataFrame) -> RDD:
-    return columns_of(edges, lambda columns: [(0, columns)])
 
 
 def _open(place: str) -> F.Column:

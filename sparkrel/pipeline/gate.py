@@ -46,13 +46,11 @@ def assess(job: Job, trained: Trained, published: Run | None) -> dict[str, Any]:
 
 
 def _shrinkage(before: Shape, after: Shape, settings: GateSettings) -> list[str]:
-    now = dict(zip(after.predicates, after.counts.sum(axis=1), strict=True))
-    sizeable = max(MIN_TRIPLES, SIZEABLE_SHARE * before.triples())
-    sizes = [("the input", before.triples(), after.triples())]
+    now = after.link_counts
+    sizeable = max(MIN_TRIPLES, SIZEABLE_SHARE * before.links)
+    sizes = [("the input", before.links, after.links)]
     sizes += [
-        (f"predicate {key!r}", size, now.get(key, 0))
-        for key, size in zip(before.predicates, before.counts.sum(axis=1), strict=True)
-        if size >= sizeable
+        (f"predicate {key!r}", size, now.get(key, 0)) for key, size in before.link_counts.items() if size >= sizeable
     ]
     return [
         f"{name} shrank from {old:,} to {new:,} triples"

@@ -23,8 +23,9 @@ def learn_and_report(job: Job, trained: Trained, test: Triples | None) -> tuple[
         statistics = measure(scorer.shards, graph.shape.slices)
         scorer = scorer.knowing(statistics=statistics)
         if settings.ranker.enabled:
+            degree = statistics.edges[: scorer.knowledge.link_slices].sum() / trained.run.details["entities"]
             scorer = scorer.knowing(
-                rules=mine(job.cluster, scorer.shards, scorer.graph, statistics, graph.shape.entities, settings.rules)
+                rules=mine(job.cluster, scorer.shards, scorer.graph, statistics, degree, settings.rules)
             )
     with scorer.cluster:
         if settings.ranker.enabled:
@@ -32,7 +33,7 @@ def learn_and_report(job: Job, trained: Trained, test: Triples | None) -> tuple[
                 scorer = _with_ranker(job, scorer, trained)
         with job.stage("evaluate"):
             metrics = evaluate(scorer, graph, held_out(trained), "valid")
-            wanted = wanted_slices(graph.shape.predicates, settings.predict.predicates)
+            wanted = wanted_slices(graph.shape, settings.predict.predicates)
             if metrics and (covered := coverage(scorer, graph, wanted, settings.predict.max_queries)) is not None:
                 metrics.append(Metric("valid", "model", None, "default_query_coverage", covered))
     knowledge = scorer.knowledge
@@ -55,7 +56,7 @@ def _with_ranker(job: Job, scorer: Scorer, trained: Trained) -> Scorer:
         log.warning("Too few held-out triples to fit the ranker: using a fixed blend, with no probabilities")
         return scorer
     scorer, shape, rate = scorer.knowing(ranker=ranker), trained.graph.shape, job.settings.ranker.missing_rate
-    missing = shape.triples() * rate / (1 - rate)
+    missing = shape.links * rate / (1 - rate)
     return scorer.knowing(
         calibration=fitting.fit_calibration(scorer, edges, triples, shape.triples(*trained.unseen), missing, seed)
     )

@@ -16,7 +16,8 @@ from sparkrel.pipeline.training import Sources, train
 from sparkrel.pipeline.wording import Wording
 from sparkrel.sources.reader import Source
 from sparkrel.store.forgetting import without_forgotten
-from sparkrel.store.results import Superseded, clustered, load_request, next_turn, publish_tables
+from sparkrel.store.models import stored_graph
+from sparkrel.store.results import Superseded, clustered, load_request, next_turn, publish_tables, stamped
 from sparkrel.store.runs import Run, all_runs, published_run, record
 from sparkrel.store.tables import PUBLISHED, Store
 from sparkrel.store.upkeep import prune
@@ -114,14 +115,13 @@ def _predict(
         rows, counts = answer_defaults(scorer, trained.graph, settings)
     else:
         rows, counts = answer_queries(scorer, trained.graph, without_forgotten(job.store, queries), settings)
-    return clustered(rows, "subject", counts["queries"] * settings.top_k), counts
+    return clustered(stamped(job.store, rows), "subject", counts["queries"] * settings.top_k), counts
 
 
 def _tables(job: Job, trained: Trained) -> dict[str, DataFrame]:
     wording = Wording(trained.graph)
-    entities = (
-        job.store["run_entities"].read_run(trained.run.run_id).select(F.col("key").alias("entity"), "factors").dropna()
-    )
+    stored = stored_graph(job.cluster, job.store, trained.run, trained.graph.shape)
+    entities = stored.named.select(F.col("key").alias("entity"), "factors")
     return {
         "entity_factors": clustered(entities, "entity", trained.graph.shape.entities),
         "relation_factors": wording.relation_factors(trained.knowledge),

@@ -52,9 +52,8 @@ def load(job: Job, run: Run) -> Trained:
     with job.stage("load"):
         graph, knowledge = load_model(job.cluster, job.store, run)
         job.size_for(graph.shape.triples())
-        rank = knowledge.model.rank
-        layout = plan_layout(graph.shape, rank, job.settings.engine, job.cluster.cores)
-        factors = Factors.of(job.cluster, layout, graph.entities, lambda ids: np.zeros((len(ids), rank), np.float32))
+        layout = plan_layout(graph.shape, knowledge.model, job.settings.engine, job.cluster.cores)
+        factors = Factors.of(job.cluster, layout, graph.entities, layout.zeros)
     return Trained(run, graph, factors, knowledge, erased_ids(job.store, graph.entities))
 
 

@@ -5,16 +5,25 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+from pyspark.sql import functions as F
 
+from sparkrel.config import ModelSettings
+from sparkrel.engine.blocks import Change
 from sparkrel.engine.loop import Start, Step
 from sparkrel.engine.trainer import State
-from sparkrel.graph.encoded import Graph, joinable
+from sparkrel.graph.encoded import Graph, constant_list, joinable
+from sparkrel.graph.holdout import Part
 from sparkrel.models.base import Model
 from sparkrel.pipeline.job import Job
+from sparkrel.store.forgetting import erased_ids
 from sparkrel.store.models import load_checkpoint, load_model, save_checkpoint
 from sparkrel.store.runs import Run
+from sparkrel.store.tables import Store
 
 log = logging.getLogger(__name__)
+
+# Triples that came or went, over all. A warm start moves too little to follow more.
+MAX_CHANGE = 0.1
 
 
 def never_trained_on(earlier: Run, run: Run) -> bool:
@@ -33,42 +42,61 @@ def never_trained_on(earlier: Run, run: Run) -> bool:
     )
 
 
-def may_start_from(published: Run, run: Run) -> bool:
-    """Unchanged input, or a fixed number of iterations, starts afresh: that way a seed reproduces a run."""
-    model = run.settings["model"]
+def may_start_from(store: Store, published: Run, run: Run) -> bool:
+    """Unchanged input, or a fixed number of iterations, starts afresh: that way a seed reproduces a run.
+
+    So does the first run after `forget`, to drop what was learnt from those triples.
+    """
+    before, after = (ModelSettings(**some.settings["model"] | {"warm_start": True}) for some in (published, run))
     return (
-        model["warm_start"]
-        and model["iterations"] is None
-        and (published.settings["model"], published.details["rank"]) == (model, run.details["rank"])
+        run.settings["model"]["warm_start"]
+        and after.iterations is None
+        and (before, published.details["rank"]) == (after, run.details["rank"])
         and published.details["checksum"] != run.details["checksum"]
         and never_trained_on(published, run)
+        and not len(erased_ids(store, store["run_entities"].read_run(published.run_id)))
     )
 
 
 def choose_start(job: Job, run: Run, graph: Graph, model: Model, resuming: bool, earlier: Run | None) -> Start:
+    start = (earlier and _warm_start(job, graph, model, earlier)) or Start(model.initial_relations())
     if resuming and (checkpoint := load_checkpoint(job.store, run)):
         history = tuple(Step(*step) for step in checkpoint.arrays["history"].tolist())
         log.info("Resuming run %s after iteration %d", run.run_id, len(history))
         return Start(
-            checkpoint.arrays["relations"],
-            checkpoint.factors,
-            bool(run.details["warm_start"]),
-            checkpoint.arrays["totals"],
-            history,
+            checkpoint.arrays["relations"], checkpoint.factors, start.change, checkpoint.arrays["totals"], history
         )
-    relations = model.initial_relations(len(graph.shape.predicates))
-    if earlier is None:
-        return Start(relations)
-    log.info("Starting from run %s", earlier.run_id)
+    return start
+
+
+def _warm_start(job: Job, graph: Graph, model: Model, earlier: Run) -> Start | None:
+    """None if too much has changed."""
     old_graph, old = load_model(job.cluster, job.store, earlier)
-    numbers = {key: p for p, key in enumerate(old_graph.shape.predicates)}
-    for p, key in enumerate(graph.shape.predicates):
-        if key in numbers and old.relations[numbers[key]].any():
-            relations[p] = old.relations[numbers[key]]
-    rows = old_graph.entities.select("key", "factors").join(
-        joinable(graph.entities.select("key", "id"), graph.shape.entities), "key"
+    old_numbers = {key: p for p, key in enumerate(old_graph.shape.predicates)}
+    new_numbers = {key: p for p, key in enumerate(graph.shape.predicates)}
+    rows = old_graph.entities.select(F.col("id").alias("old_id"), "key", "factors")
+    rows = job.cluster.keep(
+        rows.join(joinable(graph.entities.select("key", "id"), graph.shape.entities), "key").drop("key")
     )
-    return Start(relations, rows, warm=True)
+
+    renumbered = constant_list([new_numbers.get(key) for key in old_numbers], "int")
+    before = old_graph.part(Part.TRAIN).withColumn("p", renumbered[F.col("p")])
+    for end in "so":
+        ids = joinable(rows.select(F.col("old_id").alias(end), "id"), graph.shape.entities)
+        before = before.join(ids, end, "left").withColumn(end, F.col("id")).drop("id")
+    both = before.select("s", "p", "o", F.lit(-1).alias("side")).union(
+        graph.part(Part.TRAIN).select("s", "p", "o", F.lit(1))
+    )
+    changed = job.cluster.keep(both.groupBy("s", "p", "o").agg(F.abs(F.sum("side")).alias("times")).where("times > 0"))
+    counts = {row[0]: row[1] for row in changed.groupBy("p").agg(F.sum("times")).collect()}
+    if sum(counts.values()) > MAX_CHANGE * model.triples:
+        log.info("Starting afresh: too much has changed since run %s", earlier.run_id)
+        return None
+    log.info("Starting from run %s", earlier.run_id)
+    ends = changed.select(F.explode(F.array("s", "o")).alias("entity")).dropna()
+    numbers = np.array([old_numbers.get(key, -1) for key in new_numbers])
+    change = Change(ends, np.array([counts.get(p, 0) for p in new_numbers.values()]))
+    return Start(model.inherited_relations(old.model, old.relations, numbers), rows, change)
 
 
 def checkpointer(job: Job, run: Run) -> Callable[[State, list[Step]], None]:

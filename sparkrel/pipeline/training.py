@@ -2,16 +2,16 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.engine.layout import choose_rank, plan_layout
+from sparkrel.engine.layout import choose_model, plan_layout
 from sparkrel.engine.loop import fit
 from sparkrel.errors import InputError, first_line
+from sparkrel.graph.attributes import attribute_triples
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Holdout
 from sparkrel.graph.ids import encode
@@ -19,10 +19,11 @@ from sparkrel.graph.ontology import merge_aliases, same_as_aliases
 from sparkrel.pipeline.answers import checked_queries, wanted_slices
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.learning import learn_and_report
+from sparkrel.pipeline.planning import require_disk, require_memory
 from sparkrel.pipeline.scoring import Trained
 from sparkrel.pipeline.starts import checkpointer, choose_start, may_start_from
 from sparkrel.ranking.knowledge import Knowledge
-from sparkrel.sources.reader import Source, Triples
+from sparkrel.sources.reader import Source, Triples, describe
 from sparkrel.store.forgetting import without_forgotten
 from sparkrel.store.models import model_of, save_model
 from sparkrel.store.results import save_metrics, save_rejects, save_requests
@@ -74,13 +75,15 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
         if finished:
             return attempt, None
 
+    require_disk(job.cluster, inputs.input.count)
     with job.stage("encode"):
         graph, holdout = _encode(job, inputs, _holdout_ceiling(job, attempt, runs))
-    rank = choose_rank(graph.shape, job.settings.model.rank)
-    wanted_slices(graph.shape.predicates, job.settings.predict.predicates)
+    model = choose_model(graph.shape, job.settings.model)
+    require_memory(job.cluster, model)
+    wanted_slices(graph.shape, job.settings.predict.predicates)
     details = (
         inputs.checksums()
-        | {"rank": rank, "salt": holdout.salt, "share": holdout.share, "warm_start": None}
+        | {"rank": model.rank, "salt": holdout.salt, "share": holdout.share, "warm_start": None}
         | _sizes(graph, inputs)
     )
     run = Run(
@@ -95,9 +98,11 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
         details,
     )
     published = published_run(store, runs)
-    if attempt:
+    # A checkpoint is no use if its ids are those of another encoding.
+    resumed = attempt is not None and attempt.details.get("attributes", 0) == details["attributes"]
+    if attempt and resumed:
         run = replace(attempt, status="running", finished_at=None)
-    elif published and may_start_from(published, run):
+    elif published and may_start_from(store, published, run):
         run = run.noting(warm_start=published.run_id)
 
     # Only a run that its caller named can be resumed. Any other leaves no trace until it has a model.
@@ -106,7 +111,7 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
         earlier = next(
             (other for other in runs if other.run_id == run.details["warm_start"] and other.status in COMPLETE), None
         )
-        trained = _fit(job, run, graph, attempt is not None, earlier, recorded)
+        trained = _fit(job, run, graph, resumed, earlier, recorded)
         trained, metrics = learn_and_report(job, trained, inputs.test)
         with job.stage("save"):
             recorded = recorded or bool(record(store, run))
@@ -126,6 +131,7 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
 
 
 def _read(job: Job, sources: Sources, version: int | None) -> Inputs:
+    log.info("Reading %s", describe(sources.input))
     main = job.read_input(sources.input, version).require_links()
     valid, test = (
         None if source is None else job.read_other(source).require_links() for source in (sources.valid, sources.test)
@@ -133,8 +139,6 @@ def _read(job: Job, sources: Sources, version: int | None) -> Inputs:
     queries = None if sources.queries is None else job.read_other(sources.queries, open_places=True)
     if queries:
         checked_queries(queries)
-    if main.literals:
-        log.info("Left out %s triples whose objects are literals", f"{main.literals:,}")
     return Inputs(main, valid, test, queries, None if sources.exclude is None else job.read_other(sources.exclude))
 
 
@@ -168,14 +172,20 @@ def _holdout_ceiling(job: Job, attempt: Run | None, runs: list[Run]) -> Holdout:
     )
 
 
+def modelled_triples(job: Job, source: Triples) -> DataFrame:
+    """The links and the attributes, without forgotten entities."""
+    links = without_forgotten(job.store, source.links)
+    if not (source.literals and job.settings.attributes.enabled):
+        return links
+    literals = without_forgotten(job.store, source.literal_rows)
+    return links.union(job.cluster.keep(attribute_triples(literals, job.settings.attributes)))
+
+
 def _encode(job: Job, inputs: Inputs, ceiling: Holdout) -> tuple[Graph, Holdout]:
-    ontology = job.settings.ontology
-    parts = [
-        triples.links.withColumn("given", F.lit(given))
-        for triples, given in ((inputs.input, False), (inputs.valid, True))
-        if triples
-    ]
-    triples, aliases = without_forgotten(job.store, reduce(DataFrame.union, parts)), None
+    ontology, aliases = job.settings.ontology, None
+    triples = modelled_triples(job, inputs.input).withColumn("given", F.lit(False))
+    if inputs.valid:
+        triples = triples.union(without_forgotten(job.store, inputs.valid.links).withColumn("given", F.lit(True)))
     if ontology.merge_same_as:
         aliases = same_as_aliases(triples, ontology)
         triples = merge_aliases(triples, aliases, ontology)
@@ -186,8 +196,10 @@ def _encode(job: Job, inputs: Inputs, ceiling: Holdout) -> tuple[Graph, Holdout]
 
 def _sizes(graph: Graph, inputs: Inputs) -> dict[str, Any]:
     shape = graph.shape
+    entities = graph.named.count() if shape.links < shape.triples() else shape.entities
     return {
-        **{"triples": shape.triples(), "entities": shape.entities, "predicates": len(shape.predicates)},
+        **{"triples": shape.links, "entities": entities, "predicates": shape.link_predicates},
+        "attributes": shape.entities - entities,
         **{"held_out": int(shape.counts[:, 1:].sum()), "literals": inputs.input.literals},
         "rejected_rows": sum(triples.rejected for triples in inputs if triples),
     }
@@ -195,7 +207,7 @@ def _sizes(graph: Graph, inputs: Inputs) -> dict[str, Any]:
 
 def _fit(job: Job, run: Run, graph: Graph, resuming: bool, earlier: Run | None, resumable: bool) -> Trained:
     model = model_of(run, graph.shape)
-    layout = plan_layout(graph.shape, model.rank, job.settings.engine, job.cluster.cores)
+    layout = plan_layout(graph.shape, model, job.settings.engine, job.cluster.cores)
     log.info(
         "%(triples)s triples, %(entities)s entities, %(predicates)s predicates, rank %(rank)s",
         {k: f"{v:,}" for k, v in run.details.items() if isinstance(v, int)},
@@ -206,7 +218,7 @@ def _fit(job: Job, run: Run, graph: Graph, resuming: bool, earlier: Run | None, 
             graph, model, layout, start, checkpointer(job, run) if resumable else lambda *_: None
         )
     curve = [{name: None if np.isnan(value) else value for name, value in step._asdict().items()} for step in history]
+    run = run if start.change else run.noting(warm_start=None)
     run = run.noting(iterations=len(history), kept_iteration=kept, loss=history[kept - 1].loss, curve=curve)
-    return Trained(
-        run, graph, state.factors, Knowledge.of_factors(model, state.relations, not job.settings.ranker.enabled)
-    )
+    link_slices, latent_only = 2 * graph.shape.link_predicates, not job.settings.ranker.enabled
+    return Trained(run, graph, state.factors, Knowledge.of_factors(model, state.relations, link_slices, latent_only))

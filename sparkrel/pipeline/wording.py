@@ -1,6 +1,6 @@
 """Puts the users' keys back: predictions, their explanations, rules and factors as they appear in tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from sparkrel.ranking.explain import Reason
 from sparkrel.ranking.knowledge import Knowledge
 from sparkrel.transport import lists
 
+# Only what is known is certain.
+MAX_BELIEF = 0.999
 SIDES = ("object", "subject")
 STEPS = ("step_1", "step_2", "step_3")
 RELATIONS = pa.schema({"slice": pa.int32(), "factors": pa.list_(pa.float32())})
@@ -23,6 +25,7 @@ COLUMNS = {
         "explanation": "string",
         "evidence": "array<struct<subject:string,predicate:string,object:string>>",
         "flag": "string",
+        "object_kind": "string",
     },
 }
 
@@ -38,10 +41,20 @@ def as_predictions(rows: DataFrame, *extra: str) -> DataFrame:
     )
 
 
+def belief(knowledge: Knowledge) -> Column:
+    """A row's probability or, in a run that has none, the nearest thing that its score gives."""
+    score = F.col("score")
+    if not knowledge.latent_only:
+        stand_in = F.exp(score)
+    else:
+        stand_in = 1 / (1 + F.exp(-score)) if knowledge.model.gives_logits else F.greatest(score, F.lit(0))
+    return F.least(F.coalesce(F.nanvl("probability", F.lit(None)), stand_in), F.lit(MAX_BELIEF)).cast("double")
+
+
 class Wording:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._names = constant_list(graph.shape.predicates, "string")
+        self._names = constant_list(graph.shape.names, "string")
 
     def predicate(self, slices: Column) -> Column:
         return F.get(self._names, F.shiftright(slices, 1))
@@ -80,6 +93,7 @@ class Wording:
             **{name: F.col(name) for name in ("rank", "score", "latent_score")},
             "probability": F.when(~F.isnan("probability"), F.col("probability")),
             "explanation": explanation,
+            "object_kind": F.when(k < 2 * self._graph.shape.link_predicates, "entity").otherwise("literal"),
             "evidence": F.slice(chain, 1, length),
         }
         columns = {
@@ -114,15 +128,18 @@ class Wording:
         )
 
     def relation_factors(self, knowledge: Knowledge) -> DataFrame:
-        def tables() -> Iterator[pa.Table]:
-            for window in windows(knowledge.slices, 64):
-                slices = np.arange(knowledge.slices)[window]
-                matrices = np.array([knowledge.model.matrix(knowledge.relations, k).ravel() for k in slices])
-                yield pa.table({"slice": slices, "factors": lists(matrices)})
+        cluster, k, model = self._graph.cluster, F.col("slice"), knowledge.model
+        relations = cluster.share(knowledge.relations)
 
-        cluster, k = self._graph.cluster, F.col("slice")
-        pieces = parts_needed(knowledge.relations.nbytes, 32 << 20)
-        rows = cluster.frame(cluster.context.parallelize(enumerate(tables()), pieces), RELATIONS)
+        def table(window: slice) -> tuple[int, pa.Table]:
+            slices = np.arange(window.start, window.stop)
+            matrices = np.array([model.matrix(relations.value, k).ravel() for k in slices])
+            return 0, pa.table({"slice": slices, "factors": lists(matrices)})
+
+        pieces = parts_needed(knowledge.link_slices * 4 * knowledge.model.rank**2, 32 << 20)
+        rows = cluster.frame(
+            cluster.context.parallelize(windows(knowledge.link_slices, 64), pieces).map(table), RELATIONS
+        )
         return rows.select(self.predicate(k).alias("predicate"), _side(k).alias("predicted"), "factors")
 
     def _triple(self, k: Column, start: Column, end: Column) -> Column:

@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 import pyarrow as pa
 
-from sparkrel.arrays import Array, Columns, select, stack, windows
+from sparkrel.arrays import Array, Columns, select, stack, unit, windows
 from sparkrel.engine.lookup import Batches, View
 from sparkrel.ranking.features import EXAMPLES
 from sparkrel.ranking.scored import Scored
@@ -100,17 +100,13 @@ def _examples(rows: Columns, view: View) -> tuple[Array, Array]:
 
 
 def _nearest_examples(rows: Columns, view: View) -> Columns:
-    def unit(ids: Array) -> Array:
-        vectors = view.vectors.of(ids)
-        return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12)
-
     lacking, examples = _examples(rows, view)
     for window in windows(len(lacking), 1024):
         which, found = lacking[window], examples[window]
         row, side, _ = np.nonzero(found >= 0)
-        replaced = unit(np.column_stack((rows["answer"][which], rows["entity"][which])))
+        replaced = unit(view.vectors.of(np.column_stack((rows["answer"][which], rows["entity"][which]))))
         cosines = np.full(found.shape, -np.inf)
-        cosines[found >= 0] = np.einsum("ij,ij->i", unit(found[found >= 0]), replaced[row, side])
+        cosines[found >= 0] = np.einsum("ij,ij->i", unit(view.vectors.of(found[found >= 0])), replaced[row, side])
         side, place = np.divmod(cosines.reshape(len(which), -1).argmax(axis=1), EXAMPLES)
         nearest = found[np.arange(len(which)), side, place]
         which, side = which[nearest >= 0], side[nearest >= 0]

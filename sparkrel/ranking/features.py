@@ -6,7 +6,7 @@ import numpy as np
 
 from sparkrel.arrays import Array, Tally, clear, dot, enter, find, kernel, new_tally, position, row_of
 from sparkrel.engine.lookup import GROUP_EDGES, Vectors
-from sparkrel.graph.adjacency import Adjacency, group_in, holds, is_known
+from sparkrel.graph.adjacency import Adjacency, group_in, holds, is_known, is_value
 from sparkrel.graph.statistics import Statistics
 from sparkrel.ranking.candidates import REFLEXIVE, Candidates, Queries, may_answer_itself
 from sparkrel.ranking.knowledge import Knowledge
@@ -70,6 +70,7 @@ def describe(
         statistics,
         constraints,
         may_answer_itself(knowledge),
+        knowledge.link_slices,
         queries[:3],
         audited,
         ids,
@@ -99,7 +100,10 @@ def describe(
     reflexive = statistics.reflexive_share[slices][query]
     # Factors score an entity highly as its own answer, whether or not the predicate ever works that way.
     credible = ~itself | (reflexive >= REFLEXIVE)
-    latent, inverse = (np.maximum(measured[name], 0) * (sighted & credible) for name in ("latent", "inverse"))
+    latent, inverse = (
+        np.maximum(knowledge.model.strengths(measured[name]), 0) * (sighted & credible)
+        for name in ("latent", "inverse")
+    )
     bests = [measured[f"{family}_best"] for family in FAMILIES]
     doubts = [measured[f"{family}_doubt"] for family in FAMILIES]
     backing = np.maximum.reduce(bests) + 0.25 * (1 - np.multiply.reduce(doubts))
@@ -184,6 +188,7 @@ def _profile(
     statistics: Statistics,
     constraints: Constraints,
     reflexive: Array,
+    link_slices: int,
     queries: tuple[Array, Array, Array],
     audited: Array,
     ids: Array,
@@ -221,6 +226,7 @@ def _profile(
                 (answer != entity or reflexive[k])
                 and not is_known(graph, row, k, answer, slice_count)
                 and not (sampled and is_known(graph, answer_row, k ^ 1, entity, slice_count))
+                and is_value(graph, answer_row, link_slices, slice_count) == (k >= link_slices)
                 and _fits_type(graph, constraints, answer_row, k)
                 and position(constraints.erased, 0, len(constraints.erased), answer) < 0
             )

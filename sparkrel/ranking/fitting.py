@@ -1,13 +1,14 @@
 """Fits the ranker, and then its calibration, to the triples that were held out for them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from pyspark import RDD, Broadcast
 from pyspark.sql import functions as F
 from scipy.special import expit
 
-from sparkrel.arrays import Array, Columns, draw, select
+from sparkrel.arrays import Array, Columns, draw, select, windows
 from sparkrel.graph.adjacency import Adjacency
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.graph.holdout import Part
@@ -25,18 +26,27 @@ HARD_RIVALS = 24
 EASY_SHARE = 0.25
 BLIND_SHARE = 0.1
 QUIET_QUERIES = 60_000
+QUIET_ENTITIES = 200_000
 RANKER_DECAY = 0.5
 # Decay pulls probabilities toward the middle, so the calibration gets little of it.
 CALIBRATION_DECAY = 0.02
 CALIBRATORS = 3
+BANDS = 5
 
 
-def held_out_edges(graph: Graph) -> tuple[RDD, int]:
-    """The ranker's triples from both ends, thinned by hash to MAX_TRIPLES, and how many those are."""
-    count, triples = graph.shape.triples(Part.RANKER), graph.part(Part.RANKER)
+class Band(NamedTuple):
+    stated: float
+    true: float
+    standard_error: float
+    found: int
+
+
+def held_out_edges(graph: Graph, part: Part = Part.RANKER) -> tuple[RDD, int]:
+    """The part's triples from both ends, thinned by hash to MAX_TRIPLES, and how many those are."""
+    count, triples = graph.shape.triples(part), graph.part(part)
     if count > MAX_TRIPLES:
         triples, count = triples.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(count)) < MAX_TRIPLES), MAX_TRIPLES
-    return graph.cluster.keep(columns_of(both_ways(triples), lambda columns: [(0, columns)])), count
+    return graph.cluster.keep(columns_of(both_ways(triples))), count
 
 
 def fit_ranker(scorer: Scorer, edges: RDD, triples: int, seed: int) -> Network | None:
@@ -52,11 +62,7 @@ def fit_calibration(scorer: Scorer, edges: RDD, triples: int, held_out: int, mis
     Among true triples that training didn't see, those labelled, those held out for other uses and those missing
     from the input look alike. So P(labelled) = c · P(true), where c is the labelled share of them all.
     """
-    labelled = triples / (held_out + missing)
-    with scorer.cluster.scope() as scope:
-        quiet, count = _sample_queries(scorer, scope.share(scorer.knowledge.statistics))
-        asked = edges.mapValues(lambda rows: rows | {"weight": np.ones(len(rows["answer"]))}) + quiet
-        examples = _collect(scorer.run(asked, 2 * triples + count, _calibration_examples, blind_share=BLIND_SHARE))
+    labelled, examples = triples / (held_out + missing), _labelled_sample(scorer, edges, triples, BLIND_SHARE)
 
     def gradient(scores: Array, batch: Examples) -> Array:
         true = expit(scores)
@@ -71,6 +77,37 @@ def fit_calibration(scorer: Scorer, edges: RDD, triples: int, held_out: int, mis
         ]
     )
     return Calibration(network, missing / (held_out + missing))
+
+
+def reliability(scorer: Scorer, graph: Graph) -> list[Band]:
+    """The calibration against the report's triples, which are a known share of the true facts that it didn't see."""
+    calibration, (edges, triples) = scorer.knowledge.calibration, held_out_edges(graph, Part.REPORT)
+    assert calibration
+    labelled = triples * (1 - calibration.still_unseen) / graph.shape.triples(Part.RANKER, Part.REPORT)
+    examples = _labelled_sample(scorer, edges, triples, 0)
+    stated = np.concatenate(
+        [
+            expit(
+                calibration.network(examples.features[w].astype(np.float32), examples.slices[w]) + examples.offsets[w]
+            )
+            for w in windows(len(examples.labels), 1 << 16)
+        ]
+    )
+    bands = np.minimum(stated * BANDS, BANDS - 1).astype(int)
+    rows, sums, found = (np.bincount(bands, examples.weights * values) for values in (1, stated, examples.labels))
+    return [
+        Band(total / size, hits / size / labelled, max(hits, 1) ** 0.5 / size / labelled, int(hits))
+        for size, total, hits in zip(rows, sums, found, strict=True)
+        if size
+    ]
+
+
+def _labelled_sample(scorer: Scorer, edges: RDD, triples: int, blind_share: float) -> Examples:
+    """The best answers of the held-out edges' queries, and of a sample of all others."""
+    with scorer.cluster.scope() as scope:
+        quiet, count = _sample_queries(scorer, scope.share(scorer.knowledge.statistics))
+        asked = edges.mapValues(lambda rows: rows | {"weight": np.ones(len(rows["answer"]))}) + quiet
+        return _collect(scorer.run(asked, 2 * triples + count, _calibration_examples, blind_share=blind_share))
 
 
 def _collect(readings: RDD) -> Examples:
@@ -109,9 +146,12 @@ def _softmax_gradient(scores: Array, batch: Examples) -> Array:
 
 def _sample_queries(scorer: Scorer, statistics: Broadcast[Statistics]) -> tuple[RDD, int]:
     """A weighted sample of all possible queries. Most have no missing answer, and the calibration must see that."""
+    thinning, link_slices = min(1, QUIET_ENTITIES / scorer.knowledge.model.entities), scorer.knowledge.link_slices
 
     def with_appeal(shard: Adjacency) -> Iterator[tuple[Columns, Array]]:
-        for queries in open_queries(shard, statistics.value, 0):
+        some = shard.take(np.flatnonzero(draw(2, shard.ids) < thinning))
+        for queries in open_queries(some, statistics.value, -np.inf):
+            queries = select(queries, queries["slice"] < link_slices)
             yield queries, np.where(queries["count"] > 0, 0.3, 0.003) + queries["chance"]
 
     total = combine(
@@ -125,7 +165,7 @@ def _sample_queries(scorer: Scorer, statistics: Broadcast[Statistics]) -> tuple[
                 "entity": queries["entity"],
                 "slice": queries["slice"],
                 "answer": np.full(len(rates), -1),
-                "weight": 1 / rates,
+                "weight": 1 / (rates * thinning),
             }
             yield 0, select(rows, draw(1, queries["entity"], queries["slice"]) < rates)
 

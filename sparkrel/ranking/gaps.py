@@ -39,11 +39,12 @@ def open_queries(shard: Adjacency, statistics: Statistics, floor: float) -> Iter
     has = statistics.role_matrix(shard)
     slices = np.argsort(statistics.roles)[-len(statistics.role_weights) :]
     weights = np.ascontiguousarray(statistics.role_weights.T)
-    for window in windows(len(shard.ids), 4_000_000 // len(slices)):
-        plausibility = np.maximum(has[window] @ weights, 0)
-        plausibility[has[window].nonzero()] = -1
-        rows, roles = np.nonzero(plausibility >= floor)
-        chance = np.minimum(plausibility[rows, roles], 1)
+    for window in windows(len(shard.ids), 1_000_000 // len(slices)):
+        held = has[window]
+        plausibility = held @ weights
+        plausibility[held.nonzero()] = -np.inf
+        rows, roles = np.divmod(np.flatnonzero(plausibility > floor), len(slices))
+        chance = np.clip(plausibility[rows, roles], 0, 1)
         yield {
             "entity": shard.ids[window][rows],
             "slice": slices[roles],

@@ -58,11 +58,20 @@ class Index(NamedTuple):
     shards: RDD
 
 
+def count_lists(entities: int) -> int:
+    return min(MAX_LISTS, int(entities**0.5))
+
+
+def scanned_entities(entities: int) -> float:
+    """By one query, on average."""
+    return min(entities, HEAD + PROBES * entities / count_lists(entities))
+
+
 def build_index(cluster: Cluster, vectors: Table, entities: int) -> Index:
     import faiss
 
     shared, cores = vectors.shared, cluster.cores
-    head, lists = min(HEAD, entities // 8), min(MAX_LISTS, int(entities**0.5))
+    head, lists = min(HEAD, entities // 8), count_lists(entities)
     pieces = cluster.context.parallelize(range(cores), cores).map(
         lambda n: (n, Vectors(*(part[n::cores] for part in shared.value)))
     )

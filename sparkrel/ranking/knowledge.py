@@ -20,6 +20,8 @@ class Calibration(NamedTuple):
 class Knowledge(NamedTuple):
     model: Model
     relations: Array
+    link_slices: int
+    """The slices from here on are those of attributes."""
     statistics: Statistics
     rules: Rules
     latent_only: bool
@@ -27,13 +29,14 @@ class Knowledge(NamedTuple):
     calibration: Calibration | None = None
 
     @classmethod
-    def of_factors(cls, model: Model, relations: Array, latent_only: bool) -> "Knowledge":
+    def of_factors(cls, model: Model, relations: Array, link_slices: int, latent_only: bool) -> "Knowledge":
         """Before anything has been counted or mined."""
-        return cls(model, relations, Statistics(*[np.empty(0)] * len(Statistics._fields)), Rules.empty(), latent_only)
+        statistics = Statistics(*[np.empty(0)] * len(Statistics._fields))
+        return cls(model, relations, link_slices, statistics, Rules.empty(), latent_only)
 
     @property
     def slices(self) -> int:
-        return 2 * len(self.relations)
+        return 2 * self.model.predicates
 
     def asking(self, rows: Array, slices: Array) -> tuple[Array, Array]:
         """Vectors whose product with an answer's row is its score for the query, and for the inverse query."""

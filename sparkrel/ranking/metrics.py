@@ -51,12 +51,12 @@ def evaluate(scorer: Scorer, graph: Graph, triples: DataFrame, split: str) -> li
             np.add.at(totals, which, np.stack([1 / ranks, ranks**-2.0, *(ranks <= k for k in HITS)]).T)
         return totals
 
-    rows = columns_of(both_ways(triples.where(seen), "judged"), lambda columns: [(0, columns)])
+    rows = columns_of(both_ways(triples.where(seen), "judged"))
     readings = scorer.run(rows, 2 * int(counts[:, 0].sum()), add_up)
     totals = combine(readings.mapValues(sums) + scorer.cluster.context.parallelize([(0, sums([]))], 1), np.add)
     groups = [
         (None, totals.sum(axis=0), counts.sum(axis=0)),
-        *zip(graph.shape.predicates, totals, counts, strict=False),
+        *zip(graph.shape.names, totals, counts, strict=False),
     ]
     return [
         Metric(split, name, predicate, metric, float(value))

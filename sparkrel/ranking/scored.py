@@ -98,6 +98,8 @@ class Scored:
         rivals = np.minimum(chances[:, :CALIBRATED_RANKS].sum(axis=1, keepdims=True), 1) - chances
         rivals = np.maximum(rivals, 0) * (1 - self.knowledge.statistics.several_share[slices, None])
         chances = calibration.still_unseen * chances / (1 - (chances + rivals) * (1 - calibration.still_unseen))
+        # No attribute is held out, so nothing says how often their answers are right.
+        chances[slices >= self.knowledge.link_slices] = np.nan
         return np.minimum.accumulate(np.minimum(chances, 1), axis=1).astype(np.float32)
 
     @cached_property

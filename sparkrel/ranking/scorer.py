@@ -1,14 +1,15 @@
 """The one scoring path: fitting the ranker, evaluating, predicting and auditing all send their queries through it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from pyspark import RDD, Broadcast
 
-from sparkrel.arrays import Array, Columns, draw, parts_needed, select, windows
+from sparkrel.arrays import Array, draw, parts_needed, windows
 from sparkrel.engine.lookup import Batches, Table, View
+from sparkrel.engine.waves import in_waves, one_wave
 from sparkrel.ranking.candidates import LATENT_DEPTH, Candidates, Queries, latent_question, propose
 from sparkrel.ranking.features import Constraints, describe, examples_of
 from sparkrel.ranking.knowledge import Knowledge
@@ -17,12 +18,9 @@ from sparkrel.ranking.search import Search
 from sparkrel.ranking.topk import Question
 from sparkrel.rules.applying import needed_entities
 from sparkrel.rules.ruleset import RuleIndex, Rules
-from sparkrel.transport import Cluster, gather, split
+from sparkrel.transport import Cluster, gather
 
-BATCH_QUERIES = 8_000
 CHUNK_QUERIES = 128
-# Batches go in waves of this many a core, and a wave's shuffle files are freed before the next.
-WAVE_BATCHES = 8
 BLIND_SALT = 17
 RECALL_QUERIES = 500
 
@@ -53,29 +51,22 @@ class Scorer:
 
         `read` sees them a few at a time. A batch's value is the list of what it returned, which `finish` may change.
         """
-        cores = self.cluster.cores
-        waves = parts_needed(count, BATCH_QUERIES * WAVE_BATCHES * cores)
-        batches = parts_needed(count / waves, BATCH_QUERIES * LATENT_DEPTH / max(depth, LATENT_DEPTH), cores)
-        results = []
+        depth, indexed = max(depth, LATENT_DEPTH), self.search.is_indexed(count)
         with self.cluster.scope() as scope:
             shared = scope.share(
                 (self.knowledge, RuleIndex.of(self.knowledge.rules, self.knowledge.slices), self.constraints)
             )
-            for wave in range(waves):
-                with scope.scope() as scratch:
-                    started = self._start(scratch, rows, wave, waves, batches)
-                    candidates = self._propose(started, shared, max(depth, LATENT_DEPTH), self.search.is_indexed(count))
-                    results.append(
-                        self.cluster.detach(finish(self._score(candidates, shared, read, blind_share)).results())
-                    )
-                    results[-1]._jrdd.count()
-        # Without their partitioner the waves line up one after another.
-        return self.cluster.context.union([*results, self.cluster.context.parallelize([], 1)] if waves > 1 else results)
+
+            def work(batches: Batches) -> Batches:
+                candidates = self._propose(self._start(batches), shared, depth, indexed)
+                return finish(self._score(candidates, shared, read, blind_share))
+
+            return in_waves(self.cluster, rows, count, (self.graph, self.vectors), work, depth / LATENT_DEPTH)
 
     def latent_top(self, cluster: Cluster, rows: RDD, count: int, depth: int, indexed: bool, one_in: int = 1) -> RDD:
         """The ids of the best unknown answers by latent score alone, for all queries or a sample of them."""
         shared = cluster.share(self.knowledge._replace(rules=Rules.empty()))
-        batches = self._start(cluster, rows, 0, one_in, parts_needed(count / one_in, BATCH_QUERIES, cluster.cores))
+        batches = self._start(one_wave(cluster, rows, count, (self.graph, self.vectors), 0, one_in))
         return self.search.top(
             batches,
             lambda queries, view: _question(queries, view, shared.value),
@@ -94,9 +85,8 @@ class Scorer:
         hits = [(best[:, :10, None] == some[:, None, :10]).any(axis=2) for best, some in zip(exact, found, strict=True)]
         return float(np.concatenate(hits).mean())
 
-    def _start(self, cluster: Cluster, rows: RDD, wave: int, waves: int, count: int) -> Batches:
-        dealt = rows.flatMap(lambda pair: _deal(pair[1], wave, waves, count))
-        batches = Batches.of(cluster, dealt, count, self.graph, self.vectors).map(lambda rows, _: Queries.of(rows))
+    def _start(self, batches: Batches) -> Batches:
+        batches = batches.map(lambda rows, _: Queries.of(rows))
         batches = batches.fetch(self.graph, lambda queries, _: np.concatenate((queries.entities, queries.forced)))
         return batches.fetch(self.vectors, lambda queries, _: queries.entities)
 
@@ -140,10 +130,3 @@ class Scorer:
 
 def _question(queries: Queries, view: View, knowledge: Knowledge) -> Question:
     return latent_question(queries, view.vectors.of(queries.entities), view.graph, knowledge)
-
-
-def _deal(rows: Columns, wave: int, waves: int, batches: int) -> Iterator[tuple[int, Columns]]:
-    """An entity's queries go together, as they look up the same neighbours."""
-    places = (draw(rows["entity"], rows.get("forced", 0)) * waves * batches).astype(np.int64)
-    chosen = places // batches == wave
-    return split(select(rows, chosen), places[chosen] % batches)

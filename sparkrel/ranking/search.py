@@ -18,6 +18,11 @@ MIN_INDEXED_ENTITIES = 100_000
 Asked = tuple[Any, Question, Best]
 
 
+def needs_index(layout: Layout, queries: float, method: str) -> bool:
+    costly = layout.entities >= MIN_INDEXED_ENTITIES and queries * layout.entities * layout.rank > EXACT_WORK
+    return method == "indexed" or (method == "auto" and costly)
+
+
 @dataclass(frozen=True)
 class Search:
     cluster: Cluster
@@ -26,9 +31,7 @@ class Search:
     method: str
 
     def is_indexed(self, queries: int) -> bool:
-        entities = self.layout.entities
-        costly = entities >= MIN_INDEXED_ENTITIES and queries * entities * self.layout.rank > EXACT_WORK
-        return self.method == "indexed" or (self.method == "auto" and costly)
+        return needs_index(self.layout, queries, self.method)
 
     @cached_property
     def index(self) -> Index:

@@ -26,11 +26,11 @@ THREE_STEP_DEGREE = 16
 
 
 def mine(
-    cluster: Cluster, shards: RDD, table: Table, statistics: Statistics, entities: int, settings: RuleSettings
+    cluster: Cluster, shards: RDD, table: Table, statistics: Statistics, mean_degree: float, settings: RuleSettings
 ) -> Rules:
     max_length = settings.max_length
     if max_length is None:
-        max_length = 3 if statistics.edges.sum() <= THREE_STEP_DEGREE * entities else 2
+        max_length = 3 if mean_degree <= THREE_STEP_DEGREE else 2
     with cluster.scope() as scratch:
         miner = _Miner(scratch, shards, table, statistics)
         return Rules.joined(

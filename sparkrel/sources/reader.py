@@ -52,6 +52,10 @@ class Triples:
         """The triples between entities."""
         return self.rows.where(F.col("object_kind") == "entity").select(*KEYS)
 
+    @property
+    def literal_rows(self) -> DataFrame:
+        return self.rows.where(F.col("object_kind") == "literal").select(*KEYS)
+
     def require_links(self) -> "Triples":
         if self.count == self.literals:
             raise InputError(

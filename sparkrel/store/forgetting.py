@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.arrays import Array
+from sparkrel.graph.attributes import is_attribute, unmarked
 from sparkrel.store.models import drop_rules_about
 from sparkrel.store.runs import all_runs
 from sparkrel.store.tables import Store
@@ -37,8 +38,11 @@ def forget(cluster: Cluster, store: Store, keys: DataFrame) -> int:
         named = store["run_entities"].read().select("run_id", "id", F.concat(F.array("key"), "aliases").alias("names"))
         erased = named.withColumn("key", F.explode("names")).join(F.broadcast(keys), "key").localCheckpoint()
         found = erased.select("key")
-        keys = keys.union(erased.select(F.explode("names"))).distinct()
-    keys = F.broadcast(keys.localCheckpoint())
+        erased = erased.unionByName(_orphans(store, named, erased)).localCheckpoint()
+        keys = keys.union(erased.where(~is_attribute("key")).select(F.explode("names"))).distinct()
+    keys = shown = F.broadcast(keys.localCheckpoint())
+    if erased is not None:
+        shown = F.broadcast(keys.union(erased.select(unmarked("key"))).distinct())
     if store["triples"].exists():
         found = found.union(
             store["triples"].read().select(F.explode(F.array("subject", "object")).alias("key")).join(keys, "key")
@@ -51,15 +55,15 @@ def forget(cluster: Cluster, store: Store, keys: DataFrame) -> int:
     def uncited(rows: DataFrame) -> DataFrame:
         for step in range(3):
             for end in ("subject", "object"):
-                rows = rows.join(keys, F.get("evidence", step)[end] == F.col("key"), "anti")
-        return without_forgotten(store, rows)
+                rows = rows.join(shown, F.get("evidence", step)[end] == F.col("key"), "anti")
+        return without_forgotten(store, rows.join(shown, F.col("object") == F.col("key"), "anti"))
 
     as_constant = F.contains("rule", F.concat(F.lit("(?x, "), "key", F.lit(")"))) | F.contains(
         "rule", F.concat(F.lit("("), "key", F.lit(", ?x)"))
     )
     cleaners: dict[str, Callable[[DataFrame], DataFrame]] = {
         "predictions": lambda rows: uncited(rows).sortWithinPartitions("subject"),
-        "rules": lambda rows: rows.join(keys, as_constant, "anti"),
+        "rules": lambda rows: rows.join(shown, as_constant, "anti"),
         "entity_factors": lambda rows: rows.join(keys, F.col("entity") == F.col("key"), "anti"),
         "triples": lambda rows: without_forgotten(store, rows),
         "run_requests": lambda rows: without_forgotten(store, rows),
@@ -81,6 +85,14 @@ def forget(cluster: Cluster, store: Store, keys: DataFrame) -> int:
         if store[name].exists():
             store[name].rewrite_without_history(clean)
     return count
+
+
+def _orphans(store: Store, named: DataFrame, erased: DataFrame) -> DataFrame:
+    """The attributes, such as the words of a name, that no entity but the erased ones has."""
+    gone = F.broadcast(erased.select("run_id", F.col("id").alias("s")))
+    used = store["run_triples"].read().join(gone, ["run_id", "s"], "anti").select("run_id", F.col("o").alias("id"))
+    attributes = named.withColumn("key", F.col("names")[0]).where(is_attribute("key"))
+    return attributes.join(used, ["run_id", "id"], "anti")
 
 
 def _digest(key: Column) -> Column:

@@ -14,10 +14,9 @@ from pyspark.sql import functions as F
 from sparkrel.arrays import Array, parts_needed, windows
 from sparkrel.config import ModelSettings
 from sparkrel.engine.factors import Factors
+from sparkrel.engine.layout import choose_model
 from sparkrel.graph.encoded import Graph, Shape, joinable
-from sparkrel.graph.holdout import Part
 from sparkrel.graph.statistics import Statistics
-from sparkrel.models import MODELS
 from sparkrel.models.base import Model
 from sparkrel.ranking.knowledge import Calibration, Knowledge
 from sparkrel.ranking.network import Network
@@ -42,8 +41,7 @@ class Checkpoint(NamedTuple):
 
 
 def model_of(run: Run, shape: Shape) -> Model:
-    settings = ModelSettings(**run.settings["model"])
-    return MODELS[settings.name](settings, run.details["rank"], shape.triples(Part.TRAIN))
+    return choose_model(shape, ModelSettings(**run.settings["model"] | {"rank": run.details["rank"]}))
 
 
 def save_model(store: Store, run: Run, graph: Graph, factors: Factors, knowledge: Knowledge) -> None:
@@ -82,6 +80,7 @@ def load_model(cluster: Cluster, store: Store, run: Run) -> Stored:
     knowledge = Knowledge(
         model_of(run, shape),
         arrays["relations"],
+        2 * shape.link_predicates,
         _rebuilt(arrays, "statistics", Statistics),
         _rebuilt(arrays, "rules", Rules),
         not run.settings["ranker"]["enabled"],

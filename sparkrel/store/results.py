@@ -68,6 +68,18 @@ def load_request(store: Store, run: Run, kind: str) -> DataFrame | None:
     )
 
 
+def stamped(store: Store, rows: DataFrame) -> DataFrame:
+    """Adds the time, and since when each triple has been among the published predictions."""
+    rows = rows.withColumn("published_at", F.timestamp_micros(F.lit(now())))
+    if not store["predictions"].exists():
+        return rows.withColumn("first_published_at", F.col("published_at"))
+    current = store["predictions"].read()
+    since = F.least(*(name for name in current.columns if name.endswith("published_at")), F.lit(None))
+    earlier = current.groupBy(*KEYS).agg(F.min(since).alias("since"))
+    joined = rows.join(earlier, list(KEYS), "left")
+    return joined.select(*rows.columns, F.coalesce("since", "published_at").alias("first_published_at"))
+
+
 def clustered(rows: DataFrame, key: str, expected: int) -> DataFrame:
     """Gives each file its own range of keys, so that a lookup skips the others."""
     files = parts_needed(expected, FILE_ROWS)
@@ -92,11 +104,10 @@ def publish_tables(store: Store, run: Run, tables: Mapping[str, DataFrame], turn
     however two publications interleave, each table ends up with the later turn.
     """
     for name in PUBLISHED:
-        stamps = {"run_id": F.lit(run.run_id)} | (
-            {"published_at": F.timestamp_micros(F.lit(now()))} if name == "predictions" else {}
-        )
         properties = {RUN: run.run_id, TURN: str(turn)}
-        store[name].replace(tables[name].withColumns(stamps), properties, txnAppId="sparkrel", txnVersion=turn)
+        store[name].replace(
+            tables[name].withColumn("run_id", F.lit(run.run_id)), properties, txnAppId="sparkrel", txnVersion=turn
+        )
         if (holder := store[name].properties()[RUN]) != run.run_id:
             raise Superseded(holder)
     if isinstance(store.root, str):

@@ -1,0 +1,54 @@
+"""The index beside exact search, and the default query set, on the store that `benchmarks.scale 1e7` left."""
+
+import sys
+import time
+
+from pyspark.sql import functions as F
+
+import sparkrel
+from benchmarks.common import Targets
+from benchmarks.peers import timed
+from sparkrel import session
+from sparkrel.config import Settings
+from sparkrel.graph.encoded import both_ways
+from sparkrel.pipeline.job import open_job
+from sparkrel.pipeline.scoring import held_out, load, training_scorer
+from sparkrel.ranking.metrics import evaluate, headline
+from sparkrel.store.runs import find_run
+from sparkrel.transport import columns_of
+
+ONE_QUERY_IN = 150
+
+
+def index(store, check):
+    with open_job(session.start(), store, Settings()) as job:
+        trained = load(job, find_run(job.store, None))
+        queries = both_ways(trained.graph.triples).select("entity", "slice")
+        queries = queries.where(F.pmod(F.xxhash64("entity", "slice"), F.lit(ONE_QUERY_IN)) == 0).distinct()
+        rows = job.cluster.keep(columns_of(queries))
+        count = rows.values().map(lambda columns: len(columns["entity"])).sum()
+        scorer, seconds, mrr = training_scorer(trained, job.settings), {}, {}
+        built, _ = timed(lambda: scorer.search.index.shards.count())
+        for method in ("exact", "indexed"):
+            # Set in place, so that the index is built once.
+            object.__setattr__(scorer.search, "method", method)
+            mrr[method] = headline(evaluate(scorer, trained.graph, held_out(trained), "valid"))["valid"]["model"]["mrr"]
+            started = time.perf_counter()
+            assert scorer.latent_top(job.cluster, rows, count, 10, method == "indexed").values().map(len).sum() == count
+            seconds[method] = time.perf_counter() - started
+    times = f"{seconds['exact']:.1f} s exact over {seconds['indexed']:.1f} s indexed, built in {built:.1f} s"
+    check(f"top 10 for {count:,} queries: {times}", seconds["exact"] / seconds["indexed"], least=10)
+    check(f"MRR {mrr['exact']:.4f} exact, less indexed", mrr["exact"] - mrr["indexed"], most=0.01)
+
+
+def defaults(store, check):
+    seconds, result = timed(lambda: sparkrel.publish(store, settings={"predict.max_queries": Settings().predict.max_queries}))
+    check(f"seconds to publish {result.summary['predictions']:,} rows for {result.summary['queries']:,} queries", seconds)
+
+
+if __name__ == "__main__":
+    targets = Targets()
+    for task in (index, defaults):
+        if task.__name__ in (sys.argv[2:] or [task.__name__]):
+            task(sys.argv[1], targets)
+    sys.exit(targets.missed)

@@ -1,0 +1,152 @@
+"""A taxonomy. A sample of entities is clustered by average linkage, and every entity joins its nearest leaf.
+
+An entity is described by its factors and by its roles, which are the slices in which it has edges.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+from scipy import sparse
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from sparkrel.analysis.neighbours import Space
+from sparkrel.arrays import Array, Columns, draw, select, stack, unit
+from sparkrel.engine.lookup import Batches, View, adjacency_shards, adjacency_table
+from sparkrel.engine.waves import in_waves
+from sparkrel.errors import InputError
+from sparkrel.graph.statistics import role_matrix
+from sparkrel.pipeline.job import Job
+from sparkrel.pipeline.scoring import Trained
+from sparkrel.transport import columns_of, gather
+
+SAMPLE = 4_000
+ROLES = 256
+FACTOR_SHARE = 0.3
+# The mean cosine distance up to which clusters merge, and the most clusters, by level.
+LEVELS = ((0.7, 16), (0.5, 96), (0.3, 512))
+DESCRIBED = 5
+MEMBERS = pa.schema({"id": pa.int64(), "leaf": pa.int32(), "typicality": pa.float64()})
+
+
+class Tree(NamedTuple):
+    centres: Array
+    """Of the leaves."""
+    paths: Array
+    """Leaves × levels: which cluster each leaf is in."""
+
+
+def build(job: Job, trained: Trained) -> DataFrame:
+    """One row for each entity and level, with the cluster's description."""
+    cluster, graph, layout = job.cluster, trained.graph, trained.factors.layout
+    space, count = Space(job, trained, graph.named), graph.named.count()
+    edges = adjacency_table(
+        cluster,
+        adjacency_shards(cluster, graph, layout, graph.triples),
+        layout.entities,
+        job.settings.engine.broadcast_mb,
+    )
+    places = np.where(trained.knowledge.statistics.roles < ROLES, trained.knowledge.statistics.roles, -1)
+
+    def described(batches: Batches) -> Batches:
+        def features(rows: Columns, view: View) -> Columns:
+            ids = np.sort(rows["entity"])
+            roles = role_matrix(
+                view.graph.take(np.searchsorted(view.graph.ids, ids)), places, places.max() + 1
+            ).toarray()
+            parts = FACTOR_SHARE**0.5 * view.vectors.of(ids), (1 - FACTOR_SHARE) ** 0.5 * unit(roles)
+            return {"id": ids, "features": np.hstack(parts)}
+
+        return (
+            batches.fetch(edges, lambda rows, _: rows["entity"])
+            .fetch(space.vectors, lambda rows, _: rows["entity"])
+            .map(features)
+        )
+
+    if count < 2:
+        raise InputError("A taxonomy needs at least two entities.")
+    everyone, tables = cluster.keep(columns_of(graph.named.select(F.col("id").alias("entity")))), (edges, space.vectors)
+    some = everyone.mapValues(lambda rows: select(rows, draw(rows["entity"]) * count < SAMPLE))
+    sample = stack(gather(in_waves(cluster, some, min(count, SAMPLE), tables, described)))
+    features = sample["features"][np.argsort(sample["id"])]
+    tree = _grow(features)
+    shared = cluster.share(tree.centres)
+
+    def join_leaves(rows: Columns, _: View) -> Columns:
+        leaves, cosines = _nearest(rows["features"], shared.value)
+        return {"id": rows["id"], "leaf": leaves, "typicality": cosines}
+
+    members = cluster.frame(
+        in_waves(cluster, everyone, count, tables, lambda some: described(some).map(join_leaves)), MEMBERS
+    )
+    slices = np.argsort(places)[-places.max() - 1 :]
+    role_names = [graph.shape.names[k >> 1] + " (as object)" * (k & 1) for k in slices]
+    branches = cluster.small_frame(
+        _branches(tree, _nearest(features, tree.centres)[0], features[:, layout.rank :] > 0, role_names)
+    )
+    return _with_descriptions(cluster.keep(graph.with_keys(members, entity="id")), F.broadcast(branches))
+
+
+def _grow(features: Array) -> Tree:
+    distances = np.maximum(1 - features @ features.T, 0)[np.triu_indices(len(features), 1)]
+    merges = linkage(distances, "average")
+    cuts = ((fcluster(merges, height, "distance"), fcluster(merges, most, "maxclust")) for height, most in LEVELS)
+    paths, leaves = np.unique(np.column_stack([min(cut, key=np.max) for cut in cuts]), axis=0, return_inverse=True)
+    return Tree(unit(_sums(leaves.ravel(), features, len(paths))), paths)
+
+
+def _sums(groups: Array, rows: Array, count: int) -> Array:
+    return (
+        sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))), (count, len(groups)))
+        @ rows
+    )
+
+
+def _nearest(features: Array, centres: Array) -> tuple[Array, Array]:
+    cosines = features @ centres.T
+    return cosines.argmax(axis=1), cosines.max(axis=1)
+
+
+def _branches(tree: Tree, leaves: Array, has_role: Array, role_names: list[str]) -> pa.Table:
+    """For each leaf and level: its cluster, named like 2.1.3 by falling size, and the roles that mark it out."""
+    rows, parents = [], [""] * len(tree.paths)
+    for level, of_leaf in enumerate(tree.paths.T, 1):
+        sizes = np.bincount(of_leaf[leaves], minlength=of_leaf.max() + 1)
+        shares = _sums(of_leaf[leaves], has_role, len(sizes)) / np.maximum(sizes, 1)[:, None]
+        marks = shares * (1.1 - has_role.mean(axis=0))
+        children: Counter[str] = Counter()
+        for node in np.argsort(-sizes, kind="stable"):
+            roles = [role_names[role] for role in np.argsort(-marks[node])[:DESCRIBED] if shares[node, role] >= 0.25]
+            below = np.flatnonzero(of_leaf == node).tolist()
+            for leaf in below:
+                parent = parents[leaf]
+                children[parent] += leaf == below[0]
+                parents[leaf] = f"{parent}.{children[parent]}".lstrip(".")
+                rows.append((leaf, level, parents[leaf], parent or None, roles))
+    kinds = {
+        "leaf": pa.int32(),
+        "level": pa.int32(),
+        "cluster": pa.string(),
+        "parent": pa.string(),
+        "predicates": pa.list_(pa.string()),
+    }
+    return pa.table(list(map(list, zip(*rows, strict=True))), pa.schema(kinds))
+
+
+def _with_descriptions(members: DataFrame, branches: DataFrame) -> DataFrame:
+    """A cluster's typical members are those of its largest leaves, best connected first among equals."""
+    order = F.round("typicality", 1).desc(), "id"
+    best = members.withColumn("place", F.row_number().over(Window.partitionBy("leaf").orderBy(*order))).where(
+        F.col("place") <= DESCRIBED
+    )
+    leaves = best.join(members.groupBy("leaf").count(), "leaf").join(branches, "leaf")
+    ranked = F.sort_array(F.collect_list(F.struct((F.col("place") / F.col("count")).alias("turn"), "entity")))
+    clusters = leaves.groupBy("cluster").agg(
+        F.sum(F.when(F.col("place") == 1, F.col("count"))).alias("size"),
+        F.slice(ranked["entity"], 1, DESCRIBED).alias("typical_members"),
+    )
+    rows = members.join(branches, "leaf").join(F.broadcast(clusters), "cluster")
+    return rows.select("level", "cluster", "parent", "size", "typical_members", "predicates", "entity", "typicality")

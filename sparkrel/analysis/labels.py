@@ -1,0 +1,77 @@
+"""Missing types and labels. A class is never less likely than a subclass of it."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from sparkrel.analysis.neighbours import chosen_entities
+from sparkrel.errors import InputError
+from sparkrel.graph.encoded import constant_list
+from sparkrel.graph.ontology import numbers_of, pairs_of, reachable
+from sparkrel.pipeline.answers import best_answers, wanted_slices
+from sparkrel.pipeline.job import Job
+from sparkrel.pipeline.scoring import Trained, full_scorer
+from sparkrel.pipeline.wording import Wording, belief
+from sparkrel.transport import columns_of
+
+# Some of the best answers turn out to be no class, or to follow from a known one.
+SPARE_ANSWERS = 6
+
+
+def predict(
+    job: Job, trained: Trained, predicates: Sequence[str] | None, keys: DataFrame | None, excluded: DataFrame | None
+) -> DataFrame:
+    """Rows below `predict.min_probability` are left out, but for the best guess about an entity with no label."""
+    graph, settings, keep = trained.graph, job.settings.predict, job.cluster.keep
+    numbers = _label_predicates(job, trained, predicates)
+    stated = graph.triples.where(F.col("p").isin(numbers)).select(
+        F.col("s").alias("entity"), "p", F.col("o").alias("start")
+    )
+    subclasses = keep(pairs_of(graph, job.settings.ontology.subclass))
+    above = keep(reachable(stated.select("start").union(subclasses.select(F.explode(F.array("s", "o")))), subclasses))
+    chosen = chosen_entities(graph, keys)
+    if keys is None:
+        chosen = chosen.join(above.select(F.col("start").alias("entity")), "entity", "anti")
+    queries = keep(chosen.withColumn("slice", F.explode(constant_list([2 * p for p in numbers], "int"))))
+    scorer = full_scorer(trained, job.settings, excluded)
+    rows = best_answers(scorer, columns_of(queries), queries.count(), settings.top_k + SPARE_ANSWERS, None)
+    rows = rows.withColumns(
+        {"belief": belief(trained.knowledge), "p": F.shiftright("slice", 1), "start": F.col("answer")}
+    )
+    rows = rows.where((F.col("belief") >= settings.min_probability) | (F.col("known_answers") == 0))
+
+    label, query = ["entity", "p", "end"], Window.partitionBy("entity", "p")
+    rows = rows.join(above, "start").join(stated.join(above, "start").select(label), label, "anti")
+    order = F.desc("belief"), "rank", "steps", "end"
+    rows = rows.withColumn("way", F.row_number().over(Window.partitionBy(*label).orderBy(*order))).where("way = 1")
+    rows = rows.withColumn("rank", F.row_number().over(query.orderBy(*order)))
+    rows = rows.where(
+        (F.col("rank") == 1) | ((F.col("belief") >= settings.min_probability) & (F.col("rank") <= settings.top_k))
+    )
+    rows = Wording(graph).predictions(graph.with_keys(rows, label="end"), "label", "steps")
+    inherited = F.concat(F.lit("its subclass "), "object", F.lit(", by "), "explanation")
+    explanation = F.when(F.col("steps") > 0, inherited).otherwise(F.col("explanation")).alias("explanation")
+    return rows.select(
+        F.col("subject").alias("entity"),
+        "predicate",
+        "label",
+        "rank",
+        "probability",
+        "score",
+        "known_answers",
+        explanation,
+        "evidence",
+    )
+
+
+def _label_predicates(job: Job, trained: Trained, named: Sequence[str] | None) -> list[int]:
+    shape = trained.graph.shape
+    if named:
+        return wanted_slices(shape, named)[::2].nonzero()[0].tolist()
+    if numbers := numbers_of(trained.graph, job.settings.ontology.type):
+        return numbers
+    raise InputError(
+        "The graph has no rdf:type. Name the predicate that holds the labels with --predicates. "
+        f"Its predicates include: {', '.join(shape.names[:12])}."
+    )

@@ -1,0 +1,108 @@
+"""Nearest entities and nearest predicates, by the cosine of their factors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkrel.arrays import Array, Columns, unit
+from sparkrel.engine.factors import Factors
+from sparkrel.engine.lookup import Batches, View, vector_table
+from sparkrel.engine.waves import in_waves
+from sparkrel.errors import InputError
+from sparkrel.graph.encoded import Graph, constant_list, joinable
+from sparkrel.pipeline.job import Job
+from sparkrel.pipeline.scoring import Trained
+from sparkrel.ranking.search import Search
+from sparkrel.ranking.topk import Best, Question
+from sparkrel.transport import columns_of, each
+
+PAIRS = pa.schema({"entity": pa.int64(), "neighbor": pa.int64(), "rank": pa.int32(), "score": pa.float64()})
+PROBE_PAIRS = 2_048
+
+
+class Space:
+    """The rows of some entities at unit length. All others are zero, and so are nobody's neighbours."""
+
+    def __init__(self, job: Job, trained: Trained, members: DataFrame) -> None:
+        layout, constant = trained.factors.layout, trained.knowledge.model.constant_columns
+
+        def directions(rows: Array) -> Array:
+            return unit(rows * (np.arange(layout.rank) < layout.rank - constant))
+
+        raw = Factors.of(job.cluster, layout, members, layout.zeros)
+        routed = raw.routed and job.cluster.keep(each(raw.routed, lambda _, parts: directions(parts[0])))
+        self.vectors = vector_table(job.cluster, Factors(layout, directions(raw.shared), routed))
+        self._search = Search(job.cluster, self.vectors, layout, job.settings.engine.search)
+
+    def nearest(self, batches: Batches, total: int, depth: int, then: Callable[[Any, Best, View], Any]) -> Batches:
+        """For batches of columns with an `entity`, `total` in all."""
+
+        def question(rows: Columns, view: View) -> Question:
+            asked = Question.of(view.vectors.of(rows["entity"]), np.arange(len(rows["entity"])), rows["entity"])
+            return asked._replace(floors=np.zeros_like(asked.floors))
+
+        batches = batches.fetch(self.vectors, lambda rows, _: rows["entity"])
+        return self._search.top(batches, question, depth, self._search.is_indexed(total), then)
+
+
+def chosen_entities(graph: Graph, keys: DataFrame | None) -> DataFrame:
+    """entity: the ids of these keys, or of all entities."""
+    if keys is None:
+        return graph.named.select(F.col("id").alias("entity"))
+    found = graph.cluster.keep(graph.with_ids(keys, entity="key"))
+    if missing := found.where(F.isnull("entity")).head():
+        raise InputError(f"The run has no entity {missing.key!r}. For new entities, use `sparkrel fold-in`.")
+    return found.select("entity").distinct()
+
+
+def of_entities(job: Job, trained: Trained, keys: DataFrame | None) -> DataFrame:
+    graph, space, depth = trained.graph, Space(job, trained, trained.graph.named), job.settings.predict.top_k
+    chosen = chosen_entities(graph, keys)
+    count = chosen.count()
+
+    def work(batches: Batches) -> Batches:
+        return space.nearest(batches, count, depth, lambda rows, best, _: _pairs(rows["entity"], best))
+
+    pairs = in_waves(job.cluster, columns_of(chosen), count, (space.vectors,), work, max(1, depth / 64))
+    rows = graph.with_keys(job.cluster.frame(pairs, PAIRS).toDF("a", "b", "rank", "score"), entity="a", neighbor="b")
+    return rows.select(*PAIRS.names)
+
+
+def of_predicates(job: Job, trained: Trained) -> DataFrame:
+    """By how alike they score a sample of linked pairs, which means the same under every model."""
+    graph, knowledge, count = trained.graph, trained.knowledge, trained.graph.shape.link_predicates
+    sample = graph.links.orderBy(F.xxhash64("s", "p", "o")).limit(PROBE_PAIRS)
+    for end in "so":
+        sample = graph.entities.select(F.col("id").alias(end), F.col("factors").alias(f"{end}_row")).join(
+            joinable(sample, PROBE_PAIRS), end
+        )
+    subjects, objects = np.array(sample.select("s_row", "o_row").collect(), np.float32).swapaxes(0, 1)
+    scores = knowledge.model.pair_scores(knowledge.relations, subjects, objects)[:, :count]
+    # What a predicate says of all pairs tells none apart, and nor does a shift in all the logits of a pair.
+    scores -= scores.mean(axis=0)
+    if knowledge.model.gives_logits:
+        scores -= scores.mean(axis=1, keepdims=True)
+    profiles, numbers = np.ascontiguousarray(unit(scores.T)), np.arange(count)
+    question = Question.of(profiles, numbers, numbers)
+    best = Best.above(question.floors, job.settings.predict.top_k).scan(question, numbers, profiles).merged([])
+    rows, names = (
+        job.cluster.small_frame(pa.table(_pairs(numbers, best), PAIRS)),
+        constant_list(graph.shape.names, "string"),
+    )
+    return rows.select(
+        names[F.col("entity")].alias("predicate"), names[F.col("neighbor")].alias("neighbor"), "rank", "score"
+    )
+
+
+def _pairs(asked: Array, best: Best) -> Columns:
+    row, rank = np.nonzero(best.ids >= 0)
+    return {
+        "entity": asked[row],
+        "neighbor": best.ids[row, rank],
+        "rank": rank + 1,
+        "score": np.minimum(best.scores[row, rank], 1),
+    }

@@ -1,0 +1,147 @@
+"""`plan`: what a run will need on a cluster. Also the checks by which `run` refuses what can't fit."""
+
+import math
+import shutil
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkrel.config import Settings
+from sparkrel.engine.layout import choose_model, plan_layout
+from sparkrel.errors import InputError
+from sparkrel.graph.encoded import Shape
+from sparkrel.graph.holdout import Part
+from sparkrel.graph.ids import MAX_PREDICATES, list_predicates
+from sparkrel.models.base import Model
+from sparkrel.pipeline.costs import GIB, Workload, relation_bytes
+from sparkrel.transport import Cluster
+
+TYPICAL_KEY_BYTES = 50
+# Below what any graph has needed, so that nothing is refused that would have run.
+LEAST_DISK_PER_TRIPLE = 50
+LEAST_COPIES_OF_RELATIONS = 2
+HEAP_PER_CORE = 3 * GIB
+
+
+class Machines(NamedTuple):
+    executors: int
+    cores: int
+    """Of each executor, as is the memory."""
+    memory: float | None = None
+
+
+def survey(triples: DataFrame) -> tuple[Shape, float]:
+    """The shape and the mean bytes of a key, without giving out ids. A repeated triple counts each time."""
+    predicates = list_predicates(triples)
+    sizes = {
+        row[0]: row[1:]
+        for row in triples.groupBy("predicate")
+        .agg(F.count("*"), F.sum(F.octet_length("subject") + F.octet_length("object")))
+        .collect()
+    }
+    counts, key_bytes = np.array([sizes[key] for key in predicates]).T
+    ends = triples.select(F.explode(F.array(F.xxhash64("subject"), F.xxhash64("object"))).alias("hash"))
+    degrees = ends.groupBy("hash").agg(F.count("*").alias("degree")).groupBy("degree").count().collect()
+    return _shape(predicates, counts, np.array(sorted(degrees, reverse=True))), key_bytes.sum() / counts.sum() / 2
+
+
+def typical_shape(triples: int, entities: int, predicates: int) -> Shape:
+    """The i-th entity's degree falls as 1/√i, and the i-th predicate's size as 1/i."""
+    if not (1 <= predicates <= min(triples, MAX_PREDICATES) and 2 <= entities <= 2 * triples):
+        raise InputError(
+            f"No graph that sparkrel takes has {triples:,} triples, {entities:,} entities and {predicates:,} predicates."
+        )
+    bounds = np.unique(np.append(0, np.geomspace(1, entities, 200).round().astype(np.int64)))
+    degrees = 2 * triples * np.diff(np.sqrt(bounds / entities)) / np.diff(bounds)
+    counts = np.diff(np.round(triples * np.log(np.arange(1, predicates + 2)) / np.log(predicates + 1)))
+    return _shape([*map(str, range(predicates))], counts, np.column_stack((np.ceil(degrees), np.diff(bounds))))
+
+
+def _shape(predicates: list[str], sizes: Any, degrees: Any) -> Shape:
+    counts = np.zeros((len(predicates), len(Part)), np.int64)
+    counts[:, Part.TRAIN] = sizes
+    return Shape(predicates, counts, degrees.astype(np.int64))
+
+
+def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings, machines: Machines) -> dict[str, Any]:
+    model, cores = choose_model(shape, settings.model), machines.executors * machines.cores
+    layout = plan_layout(shape, model, settings.engine, cores)
+    queries = queries or min(settings.predict.max_queries, shape.links)
+    work = Workload(shape, model, layout, settings, key_bytes, queries, cores)
+    stages = work.stages()
+    workers = machines.cores * work.worker_bytes()
+    heap = min(machines.cores * HEAP_PER_CORE, (machines.memory or math.inf) - workers)
+    problems = []
+    if heap < machines.cores * HEAP_PER_CORE / 3:
+        needed = workers + machines.cores * HEAP_PER_CORE / 3
+        problems.append(
+            f"Each executor needs {needed / GIB:.1f} GiB. Give it more memory or fewer cores, or lower --rank or engine.broadcast_mb."
+        )
+
+    def whole(size: float) -> str:
+        return f"{math.ceil(size / GIB)}g"
+
+    flags = (
+        f"--num-executors {machines.executors} --executor-cores {machines.cores} "
+        f"--executor-memory {max(1, int(heap / GIB))}g --conf spark.executor.memoryOverhead={whole(workers)} "
+        f"--driver-memory {whole(2 * GIB + work.driver_bytes())} "
+        f"--conf spark.driver.memoryOverhead={whole(work.driver_bytes())} --conf spark.driver.maxResultSize=0"
+    )
+    sizes = {
+        "shuffle": sum(cost.shuffled for cost in stages.values()),
+        **{"scratch_disk": work.disk_bytes(), "store": work.store_bytes()},
+        **{"driver_python": work.driver_bytes(), "each_worker": work.worker_bytes()},
+    }
+    return {
+        **{"triples": shape.links, "entities": shape.entities, "predicates": shape.link_predicates},
+        "highest_degree": int(shape.degrees[0, 0]),
+        "largest_predicate": int(shape.counts.sum(axis=1).max()),
+        **{"rank": model.rank, "blocks": layout.blocks, "hubs": layout.hubs, "broadcast_rows": layout.shared},
+        **{"iterations": work.iterations, "queries": queries, "output_rows": work.output_rows, "cores": cores},
+        "minutes": round(sum(cost.seconds(cores) for cost in stages.values()) / 60, 1),
+        **{f"{name}_gib": round(size / GIB, 2) for name, size in sizes.items()},
+        "spark_submit": flags,
+        "fits": not problems,
+        "problem": problems[0] if problems else None,
+        "stages": {
+            name: {"seconds": round(cost.seconds(cores)), "shuffle_gib": round(cost.shuffled / GIB, 2)}
+            for name, cost in stages.items()
+        },
+    }
+
+
+def current_machines(cluster: Cluster) -> Machines:
+    if cluster.is_local:
+        return Machines(1, cluster.cores, psutil.virtual_memory().total)
+    cores = int(cluster.context.getConf().get("spark.executor.cores", "1"))
+    return Machines(max(1, cluster.cores // cores), cores)
+
+
+def require_disk(cluster: Cluster, triples: int) -> None:
+    """Only in local mode can the driver see the executors' disks."""
+    if cluster.is_local:
+        manager = cluster.context._jvm.org.apache.spark.SparkEnv.get().blockManager()  # type: ignore[union-attr]
+        free = sum(shutil.disk_usage(folder).free for folder in manager.diskBlockManager().localDirsString())
+        if free < (needed := triples * LEAST_DISK_PER_TRIPLE):
+            raise InputError(
+                f"{triples:,} triples need at least {needed / GIB:.1f} GiB of scratch disk, and {free / GIB:.1f} GiB "
+                "are free. Point SPARK_LOCAL_DIRS at a larger disk, or use a cluster. `sparkrel plan` sizes one."
+            )
+
+
+def require_memory(cluster: Cluster, model: Model) -> None:
+    """The relation matrices are the one thing that every process holds whole."""
+    each = LEAST_COPIES_OF_RELATIONS * relation_bytes(model)
+    limits = {"this machine": (psutil.virtual_memory().total, 1 + cluster.is_local * cluster.cores)}
+    if given := cluster.context._jsc.sc().getConf().getSizeAsMb("spark.executor.pyspark.memory", "0"):
+        limits["spark.executor.pyspark.memory"] = (given << 20, current_machines(cluster).cores)
+    for name, (memory, processes) in limits.items():
+        if each * processes > memory:
+            raise InputError(
+                f"{model.predicates:,} predicates at rank {model.rank} need at least {each * processes / GIB:.1f} GiB, "
+                f"and {name} has {memory / GIB:.1f} GiB. Use --rank {int(model.rank * (memory / each / processes / 4) ** 0.5)}, "
+                "or --model lfm, whose predicates share their parameters. `sparkrel plan` gives the sizes."
+            )

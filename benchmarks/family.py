@@ -48,7 +48,11 @@ def factors(store):
 def cells(folder, check):
     show("tensor", "model", "AUC-PR", "normalized")
     for name, (published, target) in TENSORS.items():
-        source, unknown, areas = DATA / name / "all.tsv.gz", DATA / name / "unknown.tsv.gz" if name == "nations" else None, {}
+        source, unknown, areas = (
+            DATA / name / "all.tsv.gz",
+            DATA / name / "unknown.tsv.gz" if name == "nations" else None,
+            {},
+        )
         for model, (rank, iterations, *ridges) in CHOSEN.items():
             rank, ridge, store = min(rank, 14 if unknown else rank), ridges[bool(unknown)], folder / f"{name}-{model}"
             settings = FACTORS_ALONE | {"model.entity_ridge": ridge, "model.relation_ridge": ridge}
@@ -76,7 +80,9 @@ def peer_areas(source, unknown, keys, rank, ridge):
             tensor[predicates.index(p), ids[s], ids[o]] = value
     for fold in range(FOLDS):
         slices = [sparse.csr_matrix(known.astype(float)) for known in truth & (folds != fold)]
-        a, r, *_ = rescal_als(slices, rank, init="nvecs" if rank < len(ids) else "random", conv=1e-3, lambda_A=ridge, lambda_R=ridge)
+        a, r, *_ = rescal_als(
+            slices, rank, init="nvecs" if rank < len(ids) else "random", conv=1e-3, lambda_A=ridge, lambda_R=ridge
+        )
         areas.append(precision_recall_areas(truth, a @ np.array(r) @ a.T, folds == fold))
     return np.mean(areas, axis=0).tolist()
 
@@ -85,25 +91,36 @@ def svo(folder, check):
     """The 250,000 triples of the source's test file train, and the 50,000 of its validation file test."""
     train, test = (DATA / "svo" / f"{name}.tsv.gz" for name in ("test", "valid"))
     sparkrel.train(train, folder, model="lfm", iterations=14, settings=FACTORS_ALONE)
-    ours, theirs = figures(sparkrel.evaluate(folder, test, protocol="predicates")), bigram(read_tsv(train), read_tsv(test))
+    ours, theirs = (
+        figures(sparkrel.evaluate(folder, test, protocol="predicates")),
+        bigram(read_tsv(train), read_tsv(test)),
+    )
     check(f"median rank (bigram: {theirs[0]:.0f})", ours["median_rank"])
     check("mean rank, against the bigram's", ours["mean_rank"], most=round(theirs[1], 1))
     for percent, share in zip((5, 20), theirs[2:], strict=True):
-        check(f"share in the top {percent}%, against the bigram's", ours[f"top_{percent}_percent"], least=round(share, 4))
+        check(
+            f"share in the top {percent}%, against the bigram's", ours[f"top_{percent}_percent"], least=round(share, 4)
+        )
 
     with Cluster(session.start()) as cluster:
         store = Store.at(cluster.spark, folder)
         graph, knowledge = load_model(cluster, store, find_run(store, None))
     model, verbs = knowledge.model, {name.strip("_").removesuffix("_VB"): p for p, name in enumerate(graph.shape.names)}
     vectors, weights = model.unpack(knowledge.relations[0])
-    check(f"relation parameters, against {model.predicates * model.rank**2:,} for full matrices", vectors.size + weights.nnz)
+    check(
+        f"relation parameters, against {model.predicates * model.rank**2:,} for full matrices",
+        vectors.size + weights.nnz,
+    )
     pairs = [pair for pair in read_tsv(DATA / "yp130" / "pairs.tsv.gz") if pair[0] in verbs and pair[1] in verbs]
     rows = factors(folder)[1].astype(np.float32)
     ends = np.random.default_rng(0).integers(1000, size=(2, 4000))
     profiles = model.pair_scores(knowledge.relations, *rows[ends])
     profiles = unit((profiles - profiles.mean(axis=0) - profiles.mean(axis=1, keepdims=True) + profiles.mean()).T)
     cosines = [profiles[verbs[one]] @ profiles[verbs[other]] for one, other, _ in pairs]
-    check(f"Spearman's ρ with the people's ratings of {len(pairs)} verb pairs", spearmanr(cosines, [float(pair[2]) for pair in pairs])[0])
+    check(
+        f"Spearman's ρ with the people's ratings of {len(pairs)} verb pairs",
+        spearmanr(cosines, [float(pair[2]) for pair in pairs])[0],
+    )
 
 
 def bigram(train, test):
@@ -113,7 +130,10 @@ def bigram(train, test):
     nouns = {noun: n for n, noun in enumerate(sorted({key for s, _, o in train + test for key in (s, o)}))}
     train, test = (np.array([(nouns[s], verbs.get(p, -1), nouns[o]) for s, p, o in some]) for some in (train, test))
     prior = (np.bincount(train[:, 1]) / len(train)).astype(np.float32)
-    tables = [sparse.csr_array((np.ones(len(train), np.float32), train.T[[end, 1]]), (len(nouns), len(verbs))) for end in (0, 2)]
+    tables = [
+        sparse.csr_array((np.ones(len(train), np.float32), train.T[[end, 1]]), (len(nouns), len(verbs)))
+        for end in (0, 2)
+    ]
     ranks = {}
     for window in windows(len(test), 250):
         some = test[window]
@@ -135,7 +155,11 @@ def classes(folder, check):
     sparkrel.train(source, folder / "planted", model="blockmodel", settings=FACTORS_ALONE)
     keys, rows = factors(folder / "planted")
     found = rows.argmax(axis=1)
-    check(f"10 planted classes, {len(set(found))} found: adjusted Rand", adjusted_rand_score(truth[list(map(int, keys))], found), least=0.95)
+    check(
+        f"10 planted classes, {len(set(found))} found: adjusted Rand",
+        adjusted_rand_score(truth[list(map(int, keys))], found),
+        least=0.95,
+    )
     sparkrel.train(DATA / "kinships" / "all.tsv.gz", folder / "kinships", model="blockmodel", settings=FACTORS_ALONE)
     keys, rows = factors(folder / "kinships")
     sections, found = {s: o for s, _, o in read_tsv(DATA / "kinships" / "sections.tsv.gz")}, rows.argmax(axis=1)

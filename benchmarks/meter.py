@@ -21,7 +21,11 @@ class Meter(logging.Handler):
         self.stages, self.disk_by_iteration = {}, []
         self._status = spark.sparkContext._jsc.sc().statusStore()
         self._free = shutil.disk_usage(tempfile.gettempdir()).free
-        self._peaks, self._shuffled, self._started = dict.fromkeys(SIZES, 0), self._shuffled_bytes(), time.perf_counter()
+        self._peaks, self._shuffled, self._started = (
+            dict.fromkeys(SIZES, 0),
+            self._shuffled_bytes(),
+            time.perf_counter(),
+        )
         self._done = threading.Event()
 
     def __enter__(self):

@@ -59,13 +59,22 @@ def main(folder):
         iterations.append(summary["iterations"])
         show(night, bool(summary["warm_start"]), iterations[-1], summary["metrics"]["valid"]["model"]["mrr"], sizes[-1])
     cold = sparkrel.train(folder / "graph.tsv", folder / "cold").summary
-    check(f"most iterations of a night, over the {cold['iterations']} of a cold run", max(iterations[1:]) / cold["iterations"], most=1 / 3)
+    check(
+        f"most iterations of a night, over the {cold['iterations']} of a cold run",
+        max(iterations[1:]) / cold["iterations"],
+        most=1 / 3,
+    )
     for name, triples in (("all", test), ("new entities'", [fact for fact in test if late & {fact[0], fact[2]}])):
         warm_mrr, cold_mrr = (
-            sparkrel.evaluate(some, save(triples, folder / "test.tsv")).where("scorer = 'model' AND metric = 'mrr' AND predicate IS NULL").head().value
+            sparkrel.evaluate(some, save(triples, folder / "test.tsv"))
+            .where("scorer = 'model' AND metric = 'mrr' AND predicate IS NULL")
+            .head()
+            .value
             for some in (store, folder / "cold")
         )
-        check(f"{name} {len(triples):,} test triples: cold MRR {cold_mrr:.4f}, less warm", cold_mrr - warm_mrr, most=0.005)
+        check(
+            f"{name} {len(triples):,} test triples: cold MRR {cold_mrr:.4f}, less warm", cold_mrr - warm_mrr, most=0.005
+        )
     check("store's size on the last night, over the third", sizes[-1] / sizes[3], most=1.05)
     check("held-out triples that an earlier night trained on", leaked, most=0)
     return check.missed

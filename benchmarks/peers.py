@@ -92,7 +92,9 @@ def pypi_nonnegative_iteration(graph, rank, repeats):
     peer = import_module("nonneg_rescal.nonneg_rescal")
     vars(peer)["__LS_compute_fit"] = lambda *_: 0
     slices = [matrix.astype(np.float32) for matrix in slices_of(graph)]
-    return statistics.median(peer.nonneg_rescal(slices, rank, maxIter=repeats, init="random", lambda_A=1, lambda_R=1)[-1])
+    return statistics.median(
+        peer.nonneg_rescal(slices, rank, maxIter=repeats, init="random", lambda_A=1, lambda_R=1)[-1]
+    )
 
 
 def mllib(graph, rank):
@@ -148,10 +150,20 @@ def main(wanted):
         freebase = graph_of(cluster, read_triples(cluster, source, Reading(Settings().input)).links)
         if "rescal" in wanted:
             ours, _ = our_iteration(freebase, "rescal", 100, 15)
-            compare("iteration on FB15k-237, rank 100, PyPI rescal over ours", pypi_rescal_iteration(freebase, 100, 3), ours, least=12)
+            compare(
+                "iteration on FB15k-237, rank 100, PyPI rescal over ours",
+                pypi_rescal_iteration(freebase, 100, 3),
+                ours,
+                least=12,
+            )
         if "nonnegative" in wanted:
             ours, _ = our_iteration(freebase, "nonnegative", 100, 15)
-            compare("iteration on FB15k-237, rank 100, PyPI nonneg-rescal over ours", pypi_nonnegative_iteration(freebase, 100, 2), ours, least=10)
+            compare(
+                "iteration on FB15k-237, rank 100, PyPI nonneg-rescal over ours",
+                pypi_nonnegative_iteration(freebase, 100, 2),
+                ours,
+                least=10,
+            )
         if "mllib" in wanted:
             ours, trained = our_iteration(freebase, "weighted", 128, 7)
             our_top, (iteration, top) = our_top_10(trained), mllib(freebase, 128)

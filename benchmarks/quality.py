@@ -44,7 +44,18 @@ def recomputed_mrr(predictions, test):
 
 def main(names):
     missed = False
-    show("graph", "baseline", "latent", "rules", "all", "Hits@1", "Hits@10", f"recomputed, top {TOP_K}", "indexed", "target")
+    show(
+        "graph",
+        "baseline",
+        "latent",
+        "rules",
+        "all",
+        "Hits@1",
+        "Hits@10",
+        f"recomputed, top {TOP_K}",
+        "indexed",
+        "target",
+    )
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
@@ -52,7 +63,9 @@ def main(names):
             queries = save(
                 {query for s, p, o in triples for query in ((s, p, "?"), ("?", p, o))}, folder / "queries.tsv"
             )
-            summary = sparkrel.run(train, folder / "store", valid=valid, test=test, queries=queries, top_k=TOP_K).summary
+            summary = sparkrel.run(
+                train, folder / "store", valid=valid, test=test, queries=queries, top_k=TOP_K
+            ).summary
             scores = summary["metrics"]["test"]
             mrr = [scores[scorer]["mrr"] for scorer in ("baseline", "latent", "rules", "model")]
             hits = scores["model"]["hits@1"], scores["model"]["hits@10"]

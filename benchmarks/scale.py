@@ -50,7 +50,9 @@ def main():
         check(f"growth of the time per triple, at worst ({worst})", growth[worst], most=1.5)
     plan = sparkrel.plan(graph, rank=RANK, settings=settings).summary
     check("planned time over measured", plan["minutes"] * 60 / seconds, 0.5, 2)
-    check("planned shuffle over measured", plan["shuffle_gib"] * GIB / sum(s["shuffled"] for s in stages.values()), 0.5, 2)
+    check(
+        "planned shuffle over measured", plan["shuffle_gib"] * GIB / sum(s["shuffled"] for s in stages.values()), 0.5, 2
+    )
     return check.missed
 
 

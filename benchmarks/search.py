@@ -42,8 +42,12 @@ def index(store, check):
 
 
 def defaults(store, check):
-    seconds, result = timed(lambda: sparkrel.publish(store, settings={"predict.max_queries": Settings().predict.max_queries}))
-    check(f"seconds to publish {result.summary['predictions']:,} rows for {result.summary['queries']:,} queries", seconds)
+    seconds, result = timed(
+        lambda: sparkrel.publish(store, settings={"predict.max_queries": Settings().predict.max_queries})
+    )
+    check(
+        f"seconds to publish {result.summary['predictions']:,} rows for {result.summary['queries']:,} queries", seconds
+    )
 
 
 if __name__ == "__main__":

@@ -33,7 +33,10 @@ def uniform(salt):
 def skew(folder, check):
     """One entity is in 30% of 2M triples, and one predicate has 80%. A small run warms the processes up first."""
     spark = session.start({"spark.default.parallelism": str(PARTITIONS)})
-    status, settings = spark.sparkContext._jsc.sc().statusStore(), {"engine.broadcast_mb": 8, "predict.max_queries": 50_000}
+    status, settings = (
+        spark.sparkContext._jsc.sc().statusStore(),
+        {"engine.broadcast_mb": 8, "predict.max_queries": 50_000},
+    )
 
     def run(triples, name, **options):
         entities, hub = triples // 3, F.col("id") < 0.3 * triples
@@ -45,15 +48,17 @@ def skew(folder, check):
         sparkrel.run(folder / name, folder / f"{name}-store", rank=32, settings=settings | options, iterations=2)
 
     run(6_000, "small", **{"engine.broadcast_mb": 0.01, "engine.search": "indexed", "gate.enabled": False})
-    first = spark.sparkContext._jsc.sc().dagScheduler().nextStageId().get()
+    first = spark.sparkContext._jsc.sc().dagScheduler().nextStageId()
     run(2_000_000, "large", **{"gate.enabled": False})
     ratios = []
-    for stage in range(first, spark.sparkContext._jsc.sc().dagScheduler().nextStageId().get()):
+    for stage in range(first, spark.sparkContext._jsc.sc().dagScheduler().nextStageId()):
         with suppress(Py4JJavaError):
             tasks = status.taskList(stage, 0, 1000)
             seconds = [tasks.apply(n).duration().get() / 1000 for n in range(tasks.size())]
             if len(seconds) >= PARTITIONS and max(seconds) >= LEAST_SECONDS:
-                ratios.append((max(seconds) / np.median(seconds), max(seconds), stage, status.lastStageAttempt(stage).name()))
+                ratios.append(
+                    (max(seconds) / np.median(seconds), max(seconds), stage, status.lastStageAttempt(stage).name())
+                )
     print(*sorted(ratios)[-5:], sep="\n")
     check(f"slowest task over the median, at worst of {len(ratios)} Spark stages", max(ratios)[0], most=3)
 
@@ -68,7 +73,11 @@ def predicates(folder, check):
 def billion(_, check):
     """The engine alone, on dense integer ids that Spark makes as it goes: 100 distinct triples for each entity."""
     triples, entities = 10**9, 10**7
-    with Cluster(session.start()) as cluster, Meter(cluster.spark), Stages(cluster.context)("blocks, start and one iteration"):
+    with (
+        Cluster(session.start()) as cluster,
+        Meter(cluster.spark),
+        Stages(cluster.context)("blocks, start and one iteration"),
+    ):
         rows = cluster.spark.range(triples, numPartitions=200).select(
             (F.col("id") / 100).cast("int").alias("s"),
             (F.col("id") % 100).cast("int").alias("p"),

@@ -162,7 +162,9 @@ def _mrr(ranking, wanted, true):
 def million(folder, check):
     """On 1M typed entities and 4M triples, at rank 32."""
     sparkrel.generate(folder / "graph", size=4_000_000, nodes=1_000_000)
-    sparkrel.train(folder / "graph", folder / "store", rank=32, iterations=3, settings={"ontology.type": f"{PREDICATE}0"})
+    sparkrel.train(
+        folder / "graph", folder / "store", rank=32, iterations=3, settings={"ontology.type": f"{PREDICATE}0"}
+    )
     for verb in (sparkrel.similar, sparkrel.resolve, sparkrel.classify, sparkrel.taxonomy):
         with Meter(session.start()) as meter:
             rows = verb(folder / "store", output=folder / verb.__name__).count()

@@ -39,6 +39,8 @@ TRANSPORT = {
     "spark.shuffle.checksum.enabled": "false",
     "spark.shuffle.file.buffer": "256k",
     "spark.rdd.compress": "false",
+    # A run generates several hundred classes, and by default Spark keeps 100 and compiles the others again.
+    "spark.sql.codegen.cache.maxEntries": "4000",
 }
 
 # In force while a command runs.

@@ -1,4 +1,3 @@
-import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,8 +18,6 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     warehouse = tmp_path_factory.mktemp("warehouse")
-    # These jobs are too short for the JVM's optimizing compiler to pay.
-    os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"
     running = session.start({"spark.driver.memory": "3g", "spark.sql.warehouse.dir": str(warehouse)})
     yield running
     running.stop()

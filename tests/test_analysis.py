@@ -41,9 +41,10 @@ def test_similar_entities_equal_a_dense_search_and_similar_predicates_share_thei
     cosines = rows @ rows.T - 2 * np.eye(len(rows))
     before = files_of(people.store)
     flags = [word for name, value in ROUTED.items() for word in ("--set", f"{name}={value}")]
-    assert command(capsys, "similar", "--store", people.store, "--output", tmp_path / "near", *flags)[1][
-        "row_count"
-    ] == 10 * rows.any(axis=1).sum()
+    assert (
+        command(capsys, "similar", "--store", people.store, "--output", tmp_path / "near", *flags)[1]["row_count"]
+        == 10 * rows.any(axis=1).sum()
+    )
     for row in rows_of(tmp_path / "near"):
         own = cosines[keys.index(row["entity"])]
         assert (own[keys.index(row["neighbor"])], np.sort(own)[-row["rank"]]) == pytest.approx(

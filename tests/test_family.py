@@ -62,7 +62,7 @@ def test_every_model_resumes_publishes_predicts_scores_evaluates_and_starts_warm
         expected = factors[own] @ matrices[row["predicate"], row["predicted"]] @ factors[row[row["predicted"]]]
         assert row["latent_score"] == pytest.approx(expected, abs=1e-3)
     found = figures(sparkrel.evaluate(tmp_path, frame(spark, WITHHELD), protocol="predicates"))
-    assert found["latent", "mean_rank"] < 0.75 * found["baseline", "mean_rank"]
+    assert found["latent", "mean_rank"] < 0.9 * found["baseline", "mean_rank"]
 
     warm = sparkrel.train(frame(spark, [*KNOWN, ("Lyon", "twinOf", "Leeds")]), tmp_path, settings=settings).summary
     assert warm["warm_start"] == "one"

@@ -114,7 +114,7 @@ def test_a_store_that_the_first_release_wrote_opens_whole_and_takes_new_runs(spa
     summary = sparkrel.run(
         frame(spark, true_facts(500)[10:]), tmp_path, rank=8, settings={"rules.constants": False}
     ).summary
-    assert (summary["warm_start"], summary["gate"]["verdict"]) == ("released", "passed")
+    assert (summary["warm_start"], summary["status"]) == ("released", "published")
 
 
 def held_out(store, run_id):

@@ -29,6 +29,7 @@ from sparkrel.transport import columns_of, lists
 CANDIDATES = 24
 LOOK_ALIKES = 8
 COMPARED_EDGES = 64
+SCHEMA_KINDS = r"^(http://www\.w3\.org/[^#]*#|(rdfs?|owl):)\w*(Class|Property|Ontology|Restriction)$"
 PAIRS = pa.schema({"a": pa.int64(), "b": pa.int64(), "score": pa.float64()})
 
 
@@ -92,11 +93,10 @@ def find(job: Job, trained: Trained, type_key: str | None) -> DataFrame:
 def _individuals(job: Job, trained: Trained) -> DataFrame:
     """Classes and predicates often have the same edges, and are no duplicates for that."""
     graph, ontology = trained.graph, job.settings.ontology
-    classes = (
-        pairs_of(graph, ontology.type)
-        .select("o")
-        .union(pairs_of(graph, ontology.subclass).select(F.explode(F.array("s", "o"))))
-    )
+    types, subclasses = pairs_of(graph, ontology.type), pairs_of(graph, ontology.subclass)
+    kinds = graph.entities.where(F.col("key").rlike(SCHEMA_KINDS)).select(F.col("id").alias("o"))
+    declared = types.join(F.broadcast(kinds), "o").select("s")
+    classes = types.select("o").union(subclasses.select(F.explode(F.array("s", "o")))).union(declared)
     return graph.named.join(classes.toDF("id").distinct(), "id", "anti").join(
         graph.predicates, F.col("key") == F.col("predicate"), "anti"
     )

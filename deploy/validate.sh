@@ -4,10 +4,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-micromamba create --quiet --yes --prefix "$work/tools" --channel conda-forge shellcheck uv
+micromamba create --quiet --yes --prefix "$work/tools" --channel conda-forge nodejs shellcheck uv
 uv=$work/tools/bin/uv
 
 "$work/tools/bin/shellcheck" deploy/*.sh .ci/run
+PATH=$work/tools/bin:$PATH npx --yes dockerfile-utils lint deploy/Dockerfile
 
 "$uv" venv --quiet "$work/checks"
 "$uv" pip install --quiet --python "$work/checks" \
@@ -30,4 +31,4 @@ PYTHON
 before=$("$uv" pip freeze --quiet --python "$work/spark3" | grep spark)
 "$uv" pip install --quiet --compile-bytecode --python "$work/spark3" .
 [ "$before" = "$("$uv" pip freeze --quiet --python "$work/spark3" | grep spark | grep -v sparkrel)" ]
-"$work/spark3/bin/python" -m pytest --quiet tests/test_predictions.py tests/test_training.py
+"$work/spark3/bin/python" -m pytest --quiet tests/test_predictions.py tests/test_analysis.py

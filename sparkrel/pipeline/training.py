@@ -32,8 +32,8 @@ from sparkrel.store.tables import RUN_DATA
 
 log = logging.getLogger(__name__)
 
-# These say how a run is carried out, not what it computes, so a repeat may change them.
-OPERATIONAL = ("engine", "store")
+# These say how a run is carried out, so a repeat may change them. It keeps the start that it recorded.
+OPERATIONAL = ("engine.", "store.", "model.warm_start")
 
 
 @dataclass(frozen=True)
@@ -146,9 +146,9 @@ def _require_same(attempt: Run, job: Job, inputs: Inputs) -> None:
     before, after = attempt.settings, job.settings.model_dump(mode="json")
     changed = [
         f"{section}.{key} ({before[section][key]!r}, now {value!r})"
-        for section in after.keys() & before.keys() - set(OPERATIONAL)
+        for section in after.keys() & before.keys()
         for key, value in after[section].items()
-        if before[section].get(key, value) != value
+        if before[section].get(key, value) != value and not f"{section}.{key}".startswith(OPERATIONAL)
     ]
     changed += [
         source

@@ -13,7 +13,7 @@ test: java .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: java .venv/ready
 	$(BIN)/pip install --quiet --no-deps rescal nonneg-rescal

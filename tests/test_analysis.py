@@ -177,6 +177,7 @@ def test_a_query_can_check_a_fact_between_two_bound_ends(people):
     )
     best = sparkrel.query(people.store, f'SELECT ?k {{ "{person}" :bornIn [ :partOf ?k ] ; :citizenOf ?k }}').head()
     assert (best.k, triple(best.assumed[-1])) == (country, (person, "citizenOf", country))
+    assert sparkrel.query(people.store, "?c :partOf ?c . ?p :bornIn ?c . ?p :livesIn ?c").isEmpty()
     with pytest.raises(InputError, match="no entity :Atlantis"):
         sparkrel.query(people.store, "?p :bornIn :Atlantis")
 
@@ -190,6 +191,7 @@ def test_a_query_can_check_a_fact_between_two_bound_ends(people):
         ("?a :p ?b MINUS { ?a :q ?b }", "MINUS"),
         ("?a :p ?b VALUES ?b { :c }", "VALUES"),
         ("?a :p/:q ?b", "property path"),
+        ("#" * 80 + "\n?a :p ?b { SELECT ?b { ?b :q ?c } }", "subquery"),
         ("?a ?p :b", "variable as predicate"),
         ("GRAPH :g { ?a :p ?b }", "GRAPH"),
         ("SERVICE :s { ?a :p ?b }", "SERVICE"),

@@ -88,7 +88,7 @@ class _Facts:
         )
 
     def _likely(self, bindings: DataFrame, bound: dict[str, str], p: int) -> DataFrame:
-        """(s, o, chance) of unknown facts, for the bindings' likeliest values, or for the predicate's default queries."""
+        """(s, o, chance) of unknown facts about the bindings' values or, with none, for the default queries."""
         scorer, shape = self._scorer, self._graph.shape
         if not bound:
             wanted = wanted_slices(shape, [shape.names[p]])

@@ -12,7 +12,7 @@ LOCAL = "sparkrel:local/"
 RESULT_COLUMNS = ("rank", "probability", "assumed", "run_id")
 FEATURES = {
     **{"LeftJoin": "OPTIONAL", "Filter": "FILTER or HAVING", "Union": "UNION", "Minus": "MINUS", "Graph": "GRAPH"},
-    **{"Extend": "BIND or an expression", "values": "VALUES", "ToMultiSet": "a subquery", "Join": "a nested group"},
+    **{"Extend": "BIND or an expression", "values": "VALUES"},
     **{"ServiceGraphPattern": "SERVICE", "Group": "GROUP BY or an aggregate", "OrderBy": "ORDER BY"},
     **{"Slice": "LIMIT or OFFSET", "AskQuery": "ASK", "ConstructQuery": "CONSTRUCT", "DescribeQuery": "DESCRIBE"},
 }
@@ -45,7 +45,7 @@ def parse(text: str) -> Query:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"The query is longer than the limit of {MAX_CHARACTERS:,} characters.")
     bare = not re.match(
-        r"(\s|#.*)*(PREFIX|BASE|SELECT|ASK|CONSTRUCT|DESCRIBE|INSERT|DELETE)\b(?!:)", text, re.IGNORECASE
+        r"(\s|#.*\n)*(PREFIX|BASE|SELECT|ASK|CONSTRUCT|DESCRIBE|INSERT|DELETE)\b(?!:)", text, re.IGNORECASE
     )
     text = f"SELECT * {{{text}\n}}" if bare else text
     try:
@@ -60,6 +60,8 @@ def parse(text: str) -> Query:
     triples = [triple for node in nodes if getattr(node, "name", None) == "BGP" for triple in node.triples]
     refused += ["a property path" for _, p, _ in triples if isinstance(p, Path)]
     refused += ["a variable as predicate" for _, p, _ in triples if isinstance(p, Variable)]
+    # Some of the features above bring these nodes along.
+    refused = refused or ["a subquery or a nested group"] * bool(names & {"ToMultiSet", "Join"})
     if refused:
         raise InputError(f"`query` takes only basic graph patterns, and this has: {', '.join(dict.fromkeys(refused))}.")
 

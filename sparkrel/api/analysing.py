@@ -100,7 +100,7 @@ def fold_in(
     overwrite: bool = False,
     **options: Any,
 ) -> DataFrame:
-    """Predictions for the entities that are new in `triples`, or for `queries`. Their rows go to the table `factors`."""
+    """Predictions about the new entities of `triples`, or for `queries`. `factors` names a table for their rows."""
     with asking(store, options, run, output, overwrite, triples) as (job, found, table):
         factors_table = None if factors is None else job.store.output(factors, overwrite)
         if factors_table and factors_table == table:

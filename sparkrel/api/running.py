@@ -82,7 +82,7 @@ def plan(
     memory: float | None = None,
     **options: Any,
 ) -> Result:
-    """Estimates a run on `input`, or on a typical graph of `size` triples. `cores` and GiB of `memory` are an executor's."""
+    """Estimates a run on `input`, or on `size` typical triples. `cores` and GiB of `memory` are per executor."""
     if (input is None) == (size is None):
         raise InputError("Give either --input, or --size for a typical graph of that many triples.")
     if any(amount is not None and not 0 < amount < 1e6 for amount in (executors, cores, memory)):

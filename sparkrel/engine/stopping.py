@@ -42,7 +42,8 @@ class Probes:
         if model.judged_by == "predicates":
             forward = self.edges["slice"] % 2 == 0
             pairs = rows[entities[forward]], rows[answers[forward]]
-            return float(np.mean(1 / model.predicate_ranks(relations, *pairs, self.edges["slice"][forward] >> 1)))
+            ranks = model.predicate_ranks(relations, *pairs, self.edges["slice"][forward] >> 1, model.predicates)
+            return float(np.mean(1 / ranks))
         asking = np.empty((len(entities), rows.shape[1]), np.float32)
         for k, probes in group_by(self.edges["slice"]):
             asking[probes] = rows[entities[probes]] @ model.matrix(relations, k)

@@ -150,11 +150,13 @@ class Model(RowStep):
             [np.einsum("ij,ij->i", subjects @ self.matrix(relations, 2 * p), objects) for p in range(self.predicates)]
         )
 
-    def predicate_ranks(self, relations: Array, subjects: Array, objects: Array, predicates: Array) -> Array:
-        """Each triple's place among all predicates for its pair, with ties at their mean."""
+    def predicate_ranks(
+        self, relations: Array, subjects: Array, objects: Array, predicates: Array, among: int
+    ) -> Array:
+        """Each triple's place among the first predicates for its pair, with ties at their mean."""
         ranks = np.empty(len(predicates))
         for w in windows(len(ranks), 1 + (1 << 23) // self.predicates):
-            scores = self.pair_scores(relations, subjects[w], objects[w])
+            scores = self.pair_scores(relations, subjects[w], objects[w])[:, :among]
             true = np.take_along_axis(scores, predicates[w, None], axis=1)
             ranks[w] = (scores > true).sum(axis=1) + ((scores == true).sum(axis=1) + 1) / 2
         return ranks

@@ -5,8 +5,7 @@
     minimize  Σ_triples [f(−E(s, k, o)) + w · mean over k′ ≠ k of f(E(s, k′, o))] + λ_A/2 ‖A‖²
 
 with f(E) = log(1 + e^E), every vector in the unit ball and ‖α_k‖₁ ≤ λ. A row of A is the entity's vector and then
-a constant 1, which makes the energy bilinear.
-`relations` is one row: the vectors, and α's nonzero entries.
+a constant 1, which makes the energy bilinear. `relations` is one row: the vectors, and α's nonzero entries.
 
 Each block takes stochastic gradient steps on its own copy of the shared parameters, and the copies are averaged.
 So this model's result, unlike the others', depends on how the graph is cut.
@@ -75,22 +74,22 @@ class Lfm(Model):
     def decay(self) -> float:
         return HALF_LIFE / (HALF_LIFE + self.iteration)
 
+    @property
+    def _vectors_shape(self) -> tuple[int, int]:
+        return 2 * self.factors + 3, self.rank - 1
+
     def unpack(self, packed: Array) -> Shared:
-        vectors, counts, entries = np.split(
-            packed, (2 * self.factors + 3) * (self.rank - 1) + np.array([0, self.predicates])
-        )
+        vectors, counts, entries = np.split(packed, np.prod(self._vectors_shape) + np.array([0, self.predicates]))
         columns, values = np.split(entries, 2)
         weights = (values, columns.astype(np.int32), starts_of(counts.astype(np.int32)))
-        return Shared(
-            vectors.reshape(2 * self.factors + 3, -1), sparse.csr_array(weights, (self.predicates, self.factors))
-        )
+        return Shared(vectors.reshape(self._vectors_shape), sparse.csr_array(weights, (self.predicates, self.factors)))
 
     def initial_rows(self, ids: Array) -> Array:
         return _with_constant(0.1 * super().initial_rows(ids)[:, 1:])
 
     def initial_relations(self) -> Array:
         random = np.random.default_rng(self.settings.seed)
-        vectors = _in_ball(random.standard_normal((2 * self.factors + 3, self.rank - 1), np.float32))
+        vectors = _in_ball(random.standard_normal(self._vectors_shape, np.float32))
         weights = 0.01 * random.standard_normal((self.predicates, self.factors), np.float32)
         return Shared(vectors, _in_l1_ball(weights, self.weight_limit)).packed()[None]
 
@@ -120,6 +119,7 @@ class Lfm(Model):
         return 0.0
 
     def rivals(self, salt: int) -> Array:
+        """Predicates to swap in, one from each of some even ranges."""
         count = min(NEGATIVES, self.predicates)
         bounds = np.arange(count + 1) * self.predicates // count
         return bounds[:-1] + (draw(self.settings.seed, self.iteration, salt, bounds[1:]) * np.diff(bounds)).astype(int)
@@ -148,7 +148,7 @@ class Lfm(Model):
         return Shared(np.vstack(on_vectors), on_weights)
 
     def predicate_sums(self, tiles: Iterable[Tile], rows: Rows, relation: Array, moments: None) -> Array:
-        """This block's parameters after its steps, and its last batch's loss, all times its triples. Then that count."""
+        """This block's parameters after its steps, its last batch's loss, and 1, all times its triples."""
         vectors, weights = self.unpack(relation)
         shared = Shared(vectors.copy(), weights.toarray())
         found = [
@@ -185,7 +185,7 @@ class Lfm(Model):
 
     def new_relation(self, sums: Array, triples: int, relation: Array, moments: None) -> Relation:
         """A mean of points in the balls is in them too."""
-        vectors, weights = np.split(sums[:-2] / sums[-1], [(2 * self.factors + 3) * (self.rank - 1)])
+        vectors, weights = np.split(sums[:-2] / sums[-1], [np.prod(self._vectors_shape)])
         return Relation(Shared(vectors, weights.reshape(self.predicates, -1)).packed(), np.zeros(()), float(sums[-2]))
 
     def hub_sums(self, hubs: int, edges: Edges, rows: Rows, parameters: Parameters) -> Array:

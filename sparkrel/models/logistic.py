@@ -94,7 +94,7 @@ class Logistic(Model):
         return (1 - c) * chances - 1, (1 - c) * _curvature(chances)
 
     def predicate_sums(self, tiles: Iterable[Tile], rows: Rows, relation: Array, moments: Array) -> Array:
-        """The triples' gradient, and Σ w a aᵀ over their subjects and objects with curvatures w. Then Σ w and the loss."""
+        """The triples' gradient, Σ w a aᵀ over each of their ends with curvatures w, Σ w, and their loss."""
         products, ends = np.zeros((3, self.rank, self.rank)), np.zeros(2)
         for tile in (tile for tile in tiles if not tile.slice & 1):
             own = rows.take(tile.entities)

@@ -52,7 +52,7 @@ def typical_shape(triples: int, entities: int, predicates: int) -> Shape:
     """The i-th entity's degree falls as 1/√i, and the i-th predicate's size as 1/i."""
     if not (1 <= predicates <= min(triples, MAX_PREDICATES) and 2 <= entities <= 2 * triples):
         raise InputError(
-            f"No graph that sparkrel takes has {triples:,} triples, {entities:,} entities and {predicates:,} predicates."
+            f"No usable graph has {triples:,} triples, {entities:,} entities and {predicates:,} predicates."
         )
     bounds = np.unique(np.append(0, np.geomspace(1, entities, 200).round().astype(np.int64)))
     degrees = 2 * triples * np.diff(np.sqrt(bounds / entities)) / np.diff(bounds)
@@ -78,7 +78,8 @@ def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings
     if heap < machines.cores * HEAP_PER_CORE / 3:
         needed = workers + machines.cores * HEAP_PER_CORE / 3
         problems.append(
-            f"Each executor needs {needed / GIB:.1f} GiB. Give it more memory or fewer cores, or lower --rank or engine.broadcast_mb."
+            f"Each executor needs {needed / GIB:.1f} GiB. "
+            "Give it more memory or fewer cores, or lower --rank or engine.broadcast_mb."
         )
 
     def whole(size: float) -> str:
@@ -140,8 +141,9 @@ def require_memory(cluster: Cluster, model: Model) -> None:
         limits["spark.executor.pyspark.memory"] = (given << 20, current_machines(cluster).cores)
     for name, (memory, processes) in limits.items():
         if each * processes > memory:
+            rank = int(model.rank * (memory / each / processes / 4) ** 0.5)
             raise InputError(
                 f"{model.predicates:,} predicates at rank {model.rank} need at least {each * processes / GIB:.1f} GiB, "
-                f"and {name} has {memory / GIB:.1f} GiB. Use --rank {int(model.rank * (memory / each / processes / 4) ** 0.5)}, "
+                f"and {name} has {memory / GIB:.1f} GiB. Use --rank {rank}, "
                 "or --model lfm, whose predicates share their parameters. `sparkrel plan` gives the sizes."
             )

@@ -33,24 +33,21 @@ TOP_PERCENTS = (5, 20)
 def rank_predicates(trained: Trained, test: DataFrame) -> list[Metric]:
     """Unfiltered, as in Jenatton et al. The baseline ranks by frequency, and stands in where an entity is unseen."""
     graph, model = trained.graph, trained.knowledge.model
-    cluster, count = graph.cluster, model.predicates
+    cluster, count = graph.cluster, graph.shape.link_predicates
     triples = cluster.keep(graph.encode(test.distinct()).select("s", "p", "o"))
     seen = F.col("s").isNotNull() & F.col("p").isNotNull() & F.col("o").isNotNull()
     # Ranks are doubled, which makes the means of ties whole. An unseen predicate comes last.
-    by_frequency = np.append(2 * rankdata(-graph.shape.counts.sum(axis=1)), 2 * count).astype(int)
+    by_frequency = np.append(2 * rankdata(-graph.shape.counts[:count].sum(axis=1)), 2 * count).astype(int)
     baseline, ours = np.zeros((2, 2 * count + 1), np.int64)
     for p, is_seen, number in triples.groupBy(F.coalesce("p", F.lit(count)), seen).count().collect():
         baseline[by_frequency[p]] += number
         ours[by_frequency[p]] += 0 if is_seen else number
-    unseen, vectors, relations = (
-        ours.sum(),
-        vector_table(cluster, trained.factors),
-        cluster.share(trained.knowledge.relations),
-    )
+    unseen = ours.sum()
+    vectors, relations = vector_table(cluster, trained.factors), cluster.share(trained.knowledge.relations)
 
     def histogram(rows: Columns, view: View) -> Array:
         ranks = model.predicate_ranks(
-            relations.value, view.vectors.of(rows["entity"]), view.vectors.of(rows["o"]), rows["p"]
+            relations.value, view.vectors.of(rows["entity"]), view.vectors.of(rows["o"]), rows["p"], count
         )
         return np.bincount((2 * ranks).astype(int), minlength=2 * count + 1)
 
@@ -90,7 +87,7 @@ def precision_recall_areas(truth: Array, scores: Array, judged: Array) -> list[f
 
 @one_blas_thread
 def cross_validate(job: Job, trained: Trained, unknown: DataFrame | None) -> list[Metric]:
-    """Trains the run's model afresh on each fold, whose cells count as false meanwhile. Unknown cells are not judged."""
+    """Trains the run's model afresh for each fold, whose cells count as false meanwhile. `unknown` isn't judged."""
     graph, model = trained.graph, trained.knowledge.model
     shape = (model.predicates, model.entities, model.entities)
     if np.prod(shape, dtype=float) > MAX_CELLS:

@@ -45,7 +45,7 @@ def never_trained_on(earlier: Run, run: Run) -> bool:
 def may_start_from(store: Store, published: Run, run: Run) -> bool:
     """Unchanged input, or a fixed number of iterations, starts afresh: that way a seed reproduces a run.
 
-    So does the first run after `forget`, to drop what was learnt from those triples.
+    So does a run after one that was forced past the gate, and after `forget`, to drop what those had learnt.
     """
     before, after = (ModelSettings(**some.settings["model"] | {"warm_start": True}) for some in (published, run))
     return (
@@ -54,6 +54,7 @@ def may_start_from(store: Store, published: Run, run: Run) -> bool:
         and (before, published.details["rank"]) == (after, run.details["rank"])
         and published.details["checksum"] != run.details["checksum"]
         and never_trained_on(published, run)
+        and not published.details.get("gate", {}).get("reasons")
         and not len(erased_ids(store, store["run_entities"].read_run(published.run_id)))
     )
 

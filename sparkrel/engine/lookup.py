@@ -18,7 +18,7 @@ from sparkrel.arrays import Array, Columns, distinct, draw, group_by, select, st
 from sparkrel.engine.blocks import NO_EDGES, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
-from sparkrel.graph.adjacency import Adjacency
+from sparkrel.graph.adjacency import INT32_MAX, Adjacency
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.transport import Cluster, columns_of, combine, each, gather, messages, split, together
 
@@ -77,7 +77,7 @@ def adjacency_shards(cluster: Cluster, graph: Graph, layout: Layout, links: Data
     def assemble(block: int, parts: list[Columns]) -> Adjacency:
         shard = Adjacency.of(layout.owned(block, 0, layout.entities), stack([NO_EDGES, *parts]))
         groups = shard.groups(*np.divmod(huge[:, 0], _group_key(1, 0)))
-        shard.counts[groups[groups >= 0]] = huge[groups >= 0, 1]
+        shard.counts[groups[groups >= 0]] = np.minimum(huge[groups >= 0, 1], INT32_MAX)
         return shard
 
     return cluster.keep(each(cluster.send(columns_of(links.select("s", "p", "o"), deal), layout.blocks), assemble))

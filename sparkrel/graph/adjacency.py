@@ -12,6 +12,9 @@ import numpy as np
 from sparkrel.arrays import Array, Columns, inlined, kernel, position, row_of, run_starts, sort_rows, spans, starts_of
 
 
+INT32_MAX = 2**31 - 1
+
+
 class Adjacency(NamedTuple):
     ids: Array
     group_starts: Array
@@ -27,7 +30,14 @@ class Adjacency(NamedTuple):
         edge_starts = run_starts(entities, slices)
         firsts = edge_starts[:-1]
         group_starts = np.append(np.searchsorted(entities[firsts], ids), len(firsts))
-        return cls(ids, group_starts, slices[firsts].astype(np.int32), np.diff(edge_starts), edge_starts, neighbours)
+        neighbours = neighbours.astype(np.int32) if neighbours.max(initial=0) <= INT32_MAX else neighbours
+        return cls._narrow(ids, group_starts, slices[firsts], np.diff(edge_starts), edge_starts, neighbours)
+
+    @classmethod
+    def _narrow(cls, ids: Array, *columns: Array) -> "Adjacency":
+        """These bytes are most of what scoring shuffles."""
+        *numbers, neighbours = columns
+        return cls._make((ids, *(column.astype(np.int32, copy=False) for column in numbers), neighbours))
 
     @classmethod
     def joined(cls, parts: Sequence["Adjacency"]) -> "Adjacency":
@@ -36,14 +46,14 @@ class Adjacency(NamedTuple):
                 return starts_of(np.concatenate([np.diff(getattr(part, field)) for part in parts]))
             return np.concatenate([getattr(part, field) for part in parts])
 
-        return cls(*map(end_to_end, cls._fields))
+        return cls._narrow(*map(end_to_end, cls._fields))
 
     def take(self, rows: Array) -> "Adjacency":
         group_counts = self.group_starts[rows + 1] - self.group_starts[rows]
         groups = spans(self.group_starts[rows], group_counts)
         sizes = self.edge_starts[groups + 1] - self.edge_starts[groups]
         neighbours = self.neighbours[spans(self.edge_starts[groups], sizes)]
-        return Adjacency(
+        return self._narrow(
             self.ids[rows],
             starts_of(group_counts),
             self.slices[groups],
@@ -53,7 +63,8 @@ class Adjacency(NamedTuple):
         )
 
     def row_bytes(self) -> Array:
-        return 16 + 20 * np.diff(self.group_starts) + 8 * np.diff(self.edge_starts[self.group_starts])
+        edges = np.diff(self.edge_starts[self.group_starts])
+        return 12 + 12 * np.diff(self.group_starts) + self.neighbours.itemsize * edges
 
     def queries(self, slices: int) -> Columns:
         """The observed queries, and how many answers each has as evidence."""

@@ -84,7 +84,7 @@ def _share(graph: Adjacency, members: Array, seen: Tally, sharing: Array, codes:
             for group in range(graph.group_starts[row], graph.group_starts[row + 1] if row >= 0 else 0):
                 if graph.counts[group] <= MAX_FAN_OUT:
                     for edge in range(graph.edge_starts[group], graph.edge_starts[group + 1]):
-                        body = enter(seen, graph.neighbours[edge] << SLICE_BITS | graph.slices[group])
+                        body = enter(seen, np.int64(graph.neighbours[edge]) << SLICE_BITS | graph.slices[group])
                         if body >= 0:
                             sharing[body] += 1
         for body in range(seen.size[0]):

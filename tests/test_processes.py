@@ -171,6 +171,8 @@ def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to
     ]
     assert answers(store) == answers(expected) != old
     assert not list(store.glob("run_checkpoints/run_id=*"))
+    with started(*command[:3], "prune", "--store", store, "--json", stderr=subprocess.DEVNULL) as process:
+        assert json.loads(process.stdout.read()) == {"pruned": []}
 
 
 def test_the_wheel_on_a_standalone_cluster_matches_local_mode_even_when_an_executor_is_killed(spark, tmp_path):

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError
 from sparkrel.places import Place, catalog_name, quoted
-from sparkrel.session import sql_settings
+from sparkrel.session import silent_scala, sql_settings
 
 FORMAT_VERSION = 1
 OWNER = "sparkrel.format"
@@ -144,7 +144,7 @@ class Table:
             # By default Delta lists even the smallest table in 10,000 tasks.
             "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(self.spark.sparkContext.defaultParallelism),
         }
-        with sql_settings(self.spark, settings):
+        with sql_settings(self.spark, settings), silent_scala(self.spark):
             self.spark.sql(f"VACUUM {self.identifier} RETAIN {hours} HOURS")
 
     def rewrite_without_history(self, change: Callable[[DataFrame], DataFrame]) -> None:

@@ -1,4 +1,4 @@
-"""What a run will cost, from the shape of its graph. The rates were fitted to `benchmarks.scale` on 2 cores."""
+"""What a run will cost, from the shape of its graph. `benchmarks.scale` checks the rates."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

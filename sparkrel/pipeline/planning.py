@@ -102,13 +102,13 @@ def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings
         "largest_predicate": int(shape.counts.sum(axis=1).max()),
         **{"rank": model.rank, "blocks": layout.blocks, "hubs": layout.hubs, "broadcast_rows": layout.shared},
         **{"iterations": work.iterations, "queries": queries, "output_rows": work.output_rows, "cores": cores},
-        "minutes": round(sum(cost.seconds(cores) for cost in stages.values()) / 60, 1),
-        **{f"{name}_gib": round(size / GIB, 2) for name, size in sizes.items()},
+        "minutes": round(float(sum(cost.seconds(cores) for cost in stages.values())) / 60, 1),
+        **{f"{name}_gib": round(float(size) / GIB, 2) for name, size in sizes.items()},
         "spark_submit": flags,
         "fits": not problems,
         "problem": problems[0] if problems else None,
         "stages": {
-            name: {"seconds": round(cost.seconds(cores)), "shuffle_gib": round(cost.shuffled / GIB, 2)}
+            name: {"seconds": round(cost.seconds(cores)), "shuffle_gib": round(float(cost.shuffled) / GIB, 2)}
             for name, cost in stages.items()
         },
     }

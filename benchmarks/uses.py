@@ -20,7 +20,7 @@ from sparkrel.synthetic.people import save
 from sparkrel.synthetic.planted import PREDICATE
 
 FREEBASE = DATA / "fb15k-237"
-PATH_SHAPES = 24
+PATH_SHAPES = 8
 
 
 def cora(folder, check):

@@ -54,10 +54,10 @@ class Cluster(ExitStack):
     def detach(self, rdd: RDD) -> RDD:
         """Cuts the lineage at the first action. With no lineage, a second copy is what survives a lost executor."""
         # A Python step would go on naming freed broadcasts, and most JVM steps go on naming their parent. This one
-        # keeps every value and does neither.
-        cut: RDD = RDD(
-            rdd._jrdd.rdd().randomSampleWithRange(0.0, 1.0, 0).toJavaRDD(), self.context, rdd._jrdd_deserializer
-        )
+        # does neither, and Spark knows that it gives the same values again, so a lost executor's stages can be retried.
+        identity = getattr(self.context._jvm.scala.Predef, "$conforms")()  # type: ignore[union-attr]
+        same = rdd._jrdd.rdd().mapPartitions(identity, True, rdd._jrdd.classTag())
+        cut: RDD = RDD(same.toJavaRDD(), self.context, rdd._jrdd_deserializer)
         cut.persist(StorageLevel.MEMORY_AND_DISK if self.is_local else StorageLevel.MEMORY_AND_DISK_2)
         cut.localCheckpoint()
         self.callback(cut.unpersist)

@@ -118,6 +118,8 @@ def test_fifty_iterations_grow_neither_lineage_nor_memory_nor_disk(cluster, smal
                 (lineage, cluster.context._jsc.getPersistentRDDs().size(), files, tracemalloc.get_traced_memory()[0])
             )
     tracemalloc.stop()
+    # Spark aborts a job rather than retry a stage that it takes for indeterminate.
+    assert state.factors.routed._jrdd.rdd().outputDeterministicLevel().toString() != "INDETERMINATE"
     growth = np.subtract(sizes[1], sizes[0])
     assert (growth <= (0, 0, 10, 1 << 20)).all(), sizes
 

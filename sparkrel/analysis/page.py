@@ -17,6 +17,7 @@ from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, full_scorer, training_scorer
 from sparkrel.pipeline.wording import Wording
 from sparkrel.ranking.fitting import reliability
+from sparkrel.sources.columns import KEYS
 from sparkrel.store.runs import Run
 
 SHOWN = 25
@@ -33,6 +34,8 @@ def render(job: Job, trained: Trained, excluded: DataFrame | None) -> str:
             bands = reliability(scorer, trained.graph)
     settings = job.settings.changed({"predict.max_queries": SAMPLED_QUERIES, "predict.top_k": 1}).predict
     predictions, _ = answer_defaults(full_scorer(trained, job.settings, excluded), trained.graph, settings)
+    # A triple can be predicted from both ends, and is shown once.
+    sample = predictions.dropDuplicates(list(KEYS)).orderBy(F.xxhash64(*KEYS)).take(SHOWN)
     rules = Wording(trained.graph).rules(trained.knowledge).dropDuplicates(["rule"])
     template = Environment(autoescape=True).from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
@@ -42,7 +45,7 @@ def render(job: Job, trained: Trained, excluded: DataFrame | None) -> str:
         bands=bands,
         calibration=bands and _calibration(bands),
         rules=rules.orderBy(F.desc("confidence"), "rule").take(SHOWN),
-        predictions=predictions.orderBy(F.xxhash64("subject", "object")).take(SHOWN),
+        predictions=sorted(sample, key=lambda row: (row.probability or 0, row.score), reverse=True),
         points=_map(trained),
     )
 

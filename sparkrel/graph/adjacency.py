@@ -11,7 +11,6 @@ import numpy as np
 
 from sparkrel.arrays import Array, Columns, inlined, kernel, position, row_of, run_starts, sort_rows, spans, starts_of
 
-
 INT32_MAX = 2**31 - 1
 
 

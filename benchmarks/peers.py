@@ -88,6 +88,7 @@ def pypi_rescal_iteration(graph, rank, repeats):
 
 def pypi_nonnegative_iteration(graph, rank, repeats):
     """Likewise. It imports a module that scikit-learn has since renamed."""
+    vars(np)["float"] = float
     sys.modules["sklearn.decomposition.nmf"] = import_module("sklearn.decomposition._nmf")
     peer = import_module("nonneg_rescal.nonneg_rescal")
     vars(peer)["__LS_compute_fit"] = lambda *_: 0
@@ -160,7 +161,7 @@ def main(wanted):
             ours, _ = our_iteration(freebase, "nonnegative", 100, 15)
             compare(
                 "iteration on FB15k-237, rank 100, PyPI nonneg-rescal over ours",
-                pypi_nonnegative_iteration(freebase, 100, 2),
+                pypi_nonnegative_iteration(freebase, 100, 1),
                 ours,
                 least=10,
             )

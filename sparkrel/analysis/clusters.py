@@ -10,17 +10,16 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
-from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from sparkrel.analysis.neighbours import Space
 from sparkrel.arrays import Array, Columns, draw, select, stack, unit
-from sparkrel.engine.lookup import Batches, View, adjacency_shards, adjacency_table
+from sparkrel.engine.lookup import Batches, View
 from sparkrel.engine.waves import in_waves
 from sparkrel.errors import InputError
 from sparkrel.graph.statistics import role_matrix
 from sparkrel.pipeline.job import Job
-from sparkrel.pipeline.scoring import Trained
+from sparkrel.pipeline.scoring import Opened
 from sparkrel.transport import columns_of, gather
 
 SAMPLE = 4_000
@@ -39,17 +38,12 @@ class Tree(NamedTuple):
     """Leaves × levels: which cluster each leaf is in."""
 
 
-def build(job: Job, trained: Trained) -> DataFrame:
+def build(job: Job, run: Opened) -> DataFrame:
     """One row for each entity and level, with the cluster's description."""
-    cluster, graph, layout = job.cluster, trained.graph, trained.factors.layout
-    space, count = Space(job, trained, graph.named), graph.named.count()
-    edges = adjacency_table(
-        cluster,
-        adjacency_shards(cluster, graph, layout, graph.triples),
-        layout.entities,
-        job.settings.engine.broadcast_mb,
-    )
-    places = np.where(trained.knowledge.statistics.roles < ROLES, trained.knowledge.statistics.roles, -1)
+    cluster, graph, layout = job.cluster, run.graph, run.layout
+    space, count = Space(job, run, graph.named), graph.named.count()
+    edges, roles = run.edges(job.settings), run.knowledge.statistics.roles
+    places = np.where(roles < ROLES, roles, -1)
 
     def described(batches: Batches) -> Batches:
         def features(rows: Columns, view: View) -> Columns:
@@ -99,10 +93,9 @@ def _grow(features: Array) -> Tree:
 
 
 def _sums(groups: Array, rows: Array, count: int) -> Array:
-    return (
-        sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))), (count, len(groups)))
-        @ rows
-    )
+    sums = np.zeros((count, rows.shape[1]), np.float32)
+    np.add.at(sums, groups, rows)
+    return sums
 
 
 def _nearest(features: Array, centres: Array) -> tuple[Array, Array]:

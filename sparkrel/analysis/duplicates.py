@@ -1,98 +1,147 @@
-"""Entity resolution. The factors propose pairs, and a pair scores by how much of its two entities' edges agrees.
-
-Two edges of one slice agree if they lead to the same entity, or in part if they lead to look-alikes, which may be
-duplicates themselves. An edge to a rare entity weighs more, and each of a slice's many edges less.
-"""
+"""Entity resolution. The factors propose pairs, and each round scores them by what the one before found."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparkrel.analysis import agreement
+from sparkrel.analysis.agreement import LOOK_ALIKES, LookAlikes, Weights
 from sparkrel.analysis.neighbours import Space
-from sparkrel.arrays import Array, Columns, kernel, lower_bound, position, row_of, spans
+from sparkrel.arrays import Array, Columns, select
 from sparkrel.engine.factors import Factors
-from sparkrel.engine.lookup import Batches, Table, Vectors, View, adjacency_shards, adjacency_table, vector_table
+from sparkrel.engine.layout import Layout
+from sparkrel.engine.lookup import Batches, Table, View, vector_table
 from sparkrel.engine.waves import in_waves
 from sparkrel.errors import InputError
-from sparkrel.graph.adjacency import Adjacency, group_in
 from sparkrel.graph.attributes import RARE_WORD
+from sparkrel.graph.encoded import Graph, joinable
 from sparkrel.graph.ontology import components, pairs_of, reachable
 from sparkrel.pipeline.job import Job
-from sparkrel.pipeline.scoring import Trained
-from sparkrel.transport import columns_of, lists
+from sparkrel.pipeline.scoring import Opened
+from sparkrel.ranking.topk import Best
+from sparkrel.transport import Cluster, combine, each
 
-CANDIDATES = 24
-LOOK_ALIKES = 8
-COMPARED_EDGES = 64
+ROUNDS = 4
+# The factors' further neighbours are more often of one kind than the same.
+LATENT_LOOK_ALIKES = 8
 SCHEMA_KINDS = r"^(http://www\.w3\.org/[^#]*#|(rdfs?|owl):)\w*(Class|Property|Ontology|Restriction)$"
 PAIRS = pa.schema({"a": pa.int64(), "b": pa.int64(), "score": pa.float64()})
 
 
-class Rarity(NamedTuple):
-    """The weight of an edge, by the id that it leads to. An id tells the degree."""
-
-    bounds: Array
-    weights: Array
-    rare_word: int
-    """Stands for words that no other entity has, so it weighs most, and never agrees."""
-
-
-def find(job: Job, trained: Trained, type_key: str | None) -> DataFrame:
+def find(job: Job, run: Opened, type_key: str | None) -> DataFrame:
     """entity, duplicate, score, cluster. A cluster goes by its least key."""
-    cluster, graph, layout, settings = job.cluster, trained.graph, trained.factors.layout, job.settings.analysis
-    members = cluster.keep(_individuals(job, trained) if type_key is None else _of_type(job, trained, type_key))
-    depth = max(job.settings.predict.top_k, CANDIDATES)
-    proposed, count = _nearest(job, trained, members, depth)
-    alike = _look_alikes(
-        job,
-        trained,
-        proposed if type_key is None else _nearest(job, trained, _individuals(job, trained), LOOK_ALIKES)[0],
-    )
-    edges = adjacency_table(
-        cluster,
-        adjacency_shards(cluster, graph, layout, graph.triples),
-        layout.entities,
-        job.settings.engine.broadcast_mb,
-    )
-    degrees, sizes = graph.shape.degrees.T
-    rare_word = graph.entities.where(F.col("key") == RARE_WORD).head()
-    rarity = Rarity(np.cumsum(sizes), np.log1p(layout.entities / degrees), rare_word.id if rare_word else -1)
+    cluster, graph, settings = job.cluster, run.graph, job.settings.analysis
+    compared = listed = cluster.keep(_individuals(job, run))
+    if type_key is not None:
+        listed = cluster.keep(_of_type(job, run, type_key))
+        compared = cluster.keep(compared.join(listed, "id", "anti").unionByName(listed, allowMissingColumns=True))
 
-    def compare(rows: Columns, view: View) -> Columns:
-        scores = np.zeros(rows["ids"].shape)
-        _agreement(view.graph, view.vectors, rarity, rows["entity"], rows["ids"], scores)
-        row, column = np.nonzero(scores > settings.duplicate_score)
-        return {"a": rows["entity"][row], "b": rows["ids"][row, column], "score": scores[row, column]}
+    def pairs(rows: Columns) -> Columns:
+        row, column = np.nonzero(rows["scores"] > settings.duplicate_score)
+        return {"a": rows["entity"][row], "b": rows["ids"][row, column], "score": rows["scores"][row, column]}
 
-    def work(batches: Batches) -> Batches:
-        batches = batches.fetch(edges, lambda rows, _: np.append(rows["entity"], rows["ids"]))
-        return batches.fetch(alike, lambda rows, view: _compared_ends(view.graph, rows["entity"])).map(compare)
-
-    scored = cluster.frame(in_waves(cluster, proposed, count, (edges, alike), work, depth / LOOK_ALIKES), PAIRS)
-    ends = [F.struct(F.col(a).alias("a"), F.col(b).alias("b")) for a, b in ("ab", "ba")]
-    both = scored.select(F.inline(F.array(*ends)), "score").groupBy("a", "b").agg(F.max("score").alias("score"))
+    scored = cluster.frame(_score(job, run, compared).mapValues(pairs), PAIRS)
+    scored = scored.select(F.least("a", "b").alias("a"), F.greatest("a", "b").alias("b"), "score")
     for end in "ab":
-        both = both.withColumn(f"best_{end}", F.max("score").over(Window.partitionBy(end)))
+        scored = scored.join(joinable(listed.select(F.col("id").alias(end)), graph.shape.entities), end, "semi")
+    scored = cluster.keep(scored.groupBy("a", "b").agg(F.max("score").alias("score")))
+    best = scored.select(F.explode(F.array("a", "b")).alias("end"), "score").groupBy("end").max("score")
     # Look-alikes are many, but a duplicate stands out from both ends.
-    matches = both.where("a < b").where(F.col("score") >= settings.duplicate_margin * F.greatest("best_a", "best_b"))
-    matches = cluster.keep(matches.select("a", "b", "score"))
+    for end in "ab":
+        scored = scored.join(best.toDF(end, "best"), end).where(
+            F.col("score") >= settings.duplicate_margin * F.col("best")
+        )
+        scored = scored.drop("best")
+    return _named(graph, cluster.keep(scored))
+
+
+def _named(graph: Graph, matches: DataFrame) -> DataFrame:
     roots = components(matches.select("a", "b")).toDF("a", "root")
-    pairs = graph.with_keys(matches.join(roots, "a", "left"), one="a", other="b")
-    entity = F.least("one", "other")
-    name = F.min(entity).over(Window.partitionBy(F.coalesce("root", "a")))
-    return pairs.select(
-        entity.alias("entity"), F.greatest("one", "other").alias("duplicate"), "score", name.alias("cluster")
+    pairs = graph.with_keys(matches.join(roots, "a", "left"), one="a", other="b").select(
+        F.least("one", "other").alias("entity"),
+        F.greatest("one", "other").alias("duplicate"),
+        "score",
+        F.coalesce("root", "a").alias("root"),
+    )
+    names = graph.cluster.keep(pairs).groupBy("root").agg(F.min("entity").alias("cluster"))
+    return pairs.join(names, "root").drop("root")
+
+
+def _score(job: Job, run: Opened, members: DataFrame) -> RDD:
+    """Columns of each `entity`, its candidates' `ids` and their `scores`."""
+    graph, count, depth = run.graph, members.count(), max(job.settings.predict.top_k, LOOK_ALIKES)
+    (degrees, sizes), rare_word = graph.shape.degrees.T, graph.entities.where(F.col("key") == RARE_WORD).head()
+    rarities = np.log1p(graph.shape.entities / degrees)
+    weights = Weights(np.cumsum(sizes), rarities, rare_word.id if rare_word else -1, np.ones(graph.shape.slices))
+
+    def by_factors(entities: Array, best: Best) -> Columns:
+        shares = best.scores * (np.arange(depth) < LATENT_LOOK_ALIKES)
+        return {"entity": entities, "ids": best.ids, "alike": agreement.as_look_alikes(best.ids, shares)}
+
+    edges = run.edges(job.settings)
+    rows = Space(job, run, members).nearest(members.select(F.col("id").alias("entity")), count, depth, by_factors)
+    for _ in range(ROUNDS):
+        with job.cluster.scope() as scratch:
+            tables = edges, _look_alikes(scratch, run.layout, rows, job.settings.engine.broadcast_mb)
+            work = partial(_round, weights=weights, depth=depth)
+            results = in_waves(job.cluster, rows, count, tables, work, depth / 8)
+        sums = each(results, lambda _, parts: sum(sums for _, sums in parts))
+        rows, weights = results.mapValues(itemgetter(0)), weights.learning(combine(sums, np.add) + np.zeros((2, 1)))
+    return rows
+
+
+def _round(batches: Batches, weights: Weights, depth: int) -> Batches:
+    edges, alike = batches.tables
+
+    def near(rows: Columns, view: View) -> LookAlikes:
+        return LookAlikes.near(view.graph, view.vectors, rows["entity"])
+
+    def propose(rows: Columns, view: View) -> Columns:
+        ids = agreement.with_proposals(view.graph, near(rows, view), weights, rows["entity"], rows["ids"])
+        return {"entity": rows["entity"], "ids": ids}
+
+    def compare(rows: Columns, view: View) -> tuple[Columns, Array]:
+        ids, scores, sums = agreement.compare(view.graph, near(rows, view), weights, rows["entity"], rows["ids"])
+        ids, scores = ids[:, :depth], scores[:, :depth]
+        # The best match counts for more than its score says, as the rest of its edges may be noise.
+        shares = scores / np.maximum(scores[:, :1], 1e-9) * np.sqrt(scores)
+        return {
+            "entity": rows["entity"],
+            "ids": ids,
+            "scores": scores,
+            "alike": agreement.as_look_alikes(ids, shares),
+        }, sums
+
+    return (
+        batches.fetch(edges, lambda rows, _: rows["entity"])
+        .fetch(alike, lambda rows, view: agreement.compared_ends(view.graph, rows["entity"]))
+        .fetch(edges, lambda rows, view: near(rows, view).proposers)
+        .map(propose)
+        .fetch(edges, lambda rows, _: rows["ids"])
+        .map(compare)
     )
 
 
-def _individuals(job: Job, trained: Trained) -> DataFrame:
+def _look_alikes(cluster: Cluster, layout: Layout, rows: RDD, budget_mb: float) -> Table:
+    def within(start: int, end: int) -> RDD:
+        renamed = rows.mapValues(lambda part: {"id": part["entity"], "factors": part["alike"]})
+        return renamed.mapValues(lambda part: select(part, (part["id"] >= start) & (part["id"] < end)))
+
+    layout = replace(layout, shared=min(layout.entities, int(budget_mb * 2**20 / 8 / LOOK_ALIKES)))
+    return vector_table(
+        cluster, Factors.placed(cluster, layout, within, lambda ids: np.full((len(ids), LOOK_ALIKES), -1))
+    )
+
+
+def _individuals(job: Job, run: Opened) -> DataFrame:
     """Classes and predicates often have the same edges, and are no duplicates for that."""
-    graph, ontology = trained.graph, job.settings.ontology
+    graph, ontology = run.graph, job.settings.ontology
     types, subclasses = pairs_of(graph, ontology.type), pairs_of(graph, ontology.subclass)
     kinds = graph.entities.where(F.col("key").rlike(SCHEMA_KINDS)).select(F.col("id").alias("o"))
     declared = types.join(F.broadcast(kinds), "o").select("s")
@@ -102,8 +151,8 @@ def _individuals(job: Job, trained: Trained) -> DataFrame:
     )
 
 
-def _of_type(job: Job, trained: Trained, key: str) -> DataFrame:
-    graph, ontology = trained.graph, job.settings.ontology
+def _of_type(job: Job, run: Opened, key: str) -> DataFrame:
+    graph, ontology = run.graph, job.settings.ontology
     named = graph.with_ids(job.cluster.spark.range(1, numPartitions=1).select(F.lit(key).alias("name")), start="name")
     classes = reachable(named.select("start"), pairs_of(graph, ontology.subclass).select("o", "s"))
     typed = (
@@ -112,97 +161,3 @@ def _of_type(job: Job, trained: Trained, key: str) -> DataFrame:
     if typed.isEmpty():
         raise InputError(f"No entity has the type {key!r}. If rdf:type doesn't state the types, set ontology.type.")
     return graph.named.join(typed, "id", "semi")
-
-
-def _nearest(job: Job, trained: Trained, members: DataFrame, depth: int) -> tuple[RDD, int]:
-    """Columns entity, ids and cosines, and how many rows they have."""
-    space, count = Space(job, trained, members), members.count()
-
-    def work(batches: Batches) -> Batches:
-        return space.nearest(
-            batches, count, depth, lambda rows, best, _: rows | {"ids": best.ids, "cosines": best.scores}
-        )
-
-    rows = columns_of(members.select(F.col("id").alias("entity")))
-    return in_waves(job.cluster, rows, count, (space.vectors,), work, max(1, depth / 64)), count
-
-
-def _look_alikes(job: Job, trained: Trained, nearest: RDD) -> Table:
-    """Each entity's row holds its nearest ids, and then their cosines."""
-
-    def table(rows: Columns) -> pa.Table:
-        nearest = np.hstack([rows[name][:, :LOOK_ALIKES] for name in ("ids", "cosines")])
-        return pa.table({"id": rows["entity"], "factors": lists(nearest)})
-
-    frame = job.cluster.frame(
-        nearest.mapValues(table), pa.schema({"id": pa.int64(), "factors": pa.list_(pa.float64())})
-    )
-    layout = replace(trained.factors.layout, rank=2 * LOOK_ALIKES)
-    return vector_table(
-        job.cluster, Factors.of(job.cluster, layout, frame, lambda ids: np.full((len(ids), layout.rank), -1.0))
-    )
-
-
-def _compared_ends(graph: Adjacency, entities: Array) -> Array:
-    own = graph.take(np.searchsorted(graph.ids, entities))
-    sizes = np.minimum(np.diff(own.edge_starts), COMPARED_EDGES)
-    return own.neighbours[spans(own.edge_starts[1:] - sizes, sizes)]
-
-
-@kernel
-def _compared(graph: Adjacency, group: int) -> tuple[int, int]:
-    """A group's last edges, which lead to its rarest entities."""
-    return max(graph.edge_starts[group], graph.edge_starts[group + 1] - COMPARED_EDGES), graph.edge_starts[group + 1]
-
-
-@kernel
-def _rarity(rarity: Rarity, entity: int) -> float:
-    return rarity.weights[
-        -1 if entity == rarity.rare_word else lower_bound(rarity.bounds, 0, len(rarity.bounds), entity + 1)
-    ]
-
-
-@kernel
-def _weight(graph: Adjacency, rarity: Rarity, group: int) -> float:
-    low, high = _compared(graph, group)
-    total = 0.0
-    for edge in range(low, high):
-        total += _rarity(rarity, graph.neighbours[edge])
-    return total / np.sqrt(high - low)
-
-
-@kernel
-def _agreed(graph: Adjacency, alike: Vectors, rarity: Rarity, own: int, other: int) -> float:
-    """The weight that agrees in two groups of one slice, counted in both."""
-    (low, high), (start, end) = _compared(graph, own), _compared(graph, other)
-    mine = theirs = 0.0
-    for edge in range(low, high):
-        entity = graph.neighbours[edge]
-        match, share, place = entity, 1.0, 0
-        nearest = alike.rows[row_of(alike.ids, entity)]
-        while match >= 0 and position(graph.neighbours, start, end, match) < 0:
-            match, share = (int(nearest[place]), nearest[LOOK_ALIKES + place]) if place < LOOK_ALIKES else (-1, 0.0)
-            place += 1
-        if match >= 0 and entity != rarity.rare_word:
-            mine += share * _rarity(rarity, entity)
-            theirs += share * _rarity(rarity, match)
-    return mine / np.sqrt(high - low) + min(theirs / np.sqrt(end - start), _weight(graph, rarity, other))
-
-
-@kernel
-def _agreement(graph: Adjacency, alike: Vectors, rarity: Rarity, entities: Array, others: Array, scores: Array) -> None:
-    for i in range(len(entities)):
-        row = row_of(graph.ids, entities[i])
-        # As if one rare edge disagreed, so that two entities of which little is known don't count as the same.
-        own_weight = rarity.weights[-1]
-        for group in range(graph.group_starts[row], graph.group_starts[row + 1]):
-            own_weight += _weight(graph, rarity, group)
-        for column in range(others.shape[1]):
-            if others[i, column] >= 0:
-                other_row, agreed, weight = row_of(graph.ids, others[i, column]), 0.0, own_weight
-                for other in range(graph.group_starts[other_row], graph.group_starts[other_row + 1]):
-                    weight += _weight(graph, rarity, other)
-                    own = group_in(graph, row, graph.slices[other])
-                    if own >= 0:
-                        agreed += _agreed(graph, alike, rarity, own, other)
-                scores[i, column] = agreed / weight

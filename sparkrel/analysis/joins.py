@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from sparkrel.analysis.sparql import LOCAL, Pattern, Query, Term
 from sparkrel.config import RDF
 from sparkrel.errors import InputError
-from sparkrel.graph.encoded import Graph
+from sparkrel.graph.encoded import Graph, spellings, with_triple_ends
 from sparkrel.pipeline.answers import best_answers, rate, wanted_slices
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, full_scorer
@@ -109,12 +109,8 @@ class _Facts:
             queries = columns_of(
                 values.select(F.col(*bound).alias("entity"), F.lit(2 * p + ("o" in bound)).alias("slice"))
             )
-        rows = best_answers(scorer, queries, count, LATENT_DEPTH, MIN_BELIEF)
-        ends = [
-            F.when(F.col("slice") % 2 == side, F.col("entity")).otherwise(F.col("answer")).alias(end)
-            for side, end in enumerate("so")
-        ]
-        return rows.groupBy(*ends).agg(F.max(self._belief))
+        rows = with_triple_ends(best_answers(scorer, queries, count, LATENT_DEPTH, MIN_BELIEF))
+        return rows.groupBy("s", "o").agg(F.max(self._belief))
 
 
 def _joined_rows(left: DataFrame, right: DataFrame, on: list[str]) -> int:
@@ -153,7 +149,7 @@ def _combined(graph: Graph, bindings: DataFrame, selected: dict[str, str]) -> Da
     return answers.select(*named, "rank", "probability", F.coalesce("assumed", F.array()).alias("assumed"))
 
 
-def _spellings(name: str) -> str:
+def _meanings(name: str) -> str:
     """A pattern for the keys that a name can mean, other than itself. `:x` is also the end of an IRI."""
     if name.startswith(LOCAL):
         return f"[/#:]{re.escape(name.removeprefix(LOCAL))}$"
@@ -171,16 +167,16 @@ def _one_key(name: str, found: list[str], kind: str) -> str:
 
 def _predicate_number(graph: Graph, name: str) -> int:
     keys = graph.shape.predicates[: graph.shape.link_predicates]
-    found = [key for key in keys if key == name.removeprefix(LOCAL) or re.search(_spellings(name), key)]
+    found = [key for key in keys if key == name.removeprefix(LOCAL) or re.search(_meanings(name), key)]
     return keys.index(_one_key(name, found, "predicate between entities"))
 
 
 def _entity_ids(graph: Graph, terms: list[Term]) -> dict[Term, int]:
-    names = graph.named.select("id", F.explode(F.concat(F.array("key"), "aliases")).alias("key"))
+    names = spellings(graph.named)
 
     def id_of(name: str) -> int:
         exact: Column = F.col("key") == name.removeprefix(LOCAL)
-        found = names.where(exact | F.col("key").rlike(_spellings(name))).orderBy(~exact, "key").take(2)
+        found = names.where(exact | F.col("key").rlike(_meanings(name))).orderBy(~exact, "key").take(2)
         return {key: id_ for id_, key in found}[_one_key(name, [key for _, key in found], "entity")]
 
     return {term: id_of(term.text) for term in terms}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -15,7 +16,7 @@ from sparkrel.engine.waves import in_waves
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Graph, constant_list, joinable
 from sparkrel.pipeline.job import Job
-from sparkrel.pipeline.scoring import Trained
+from sparkrel.pipeline.scoring import Opened
 from sparkrel.ranking.search import Search
 from sparkrel.ranking.topk import Best, Question
 from sparkrel.transport import columns_of, each
@@ -27,8 +28,8 @@ PROBE_PAIRS = 2_048
 class Space:
     """The rows of some entities at unit length. All others are zero, and so are nobody's neighbours."""
 
-    def __init__(self, job: Job, trained: Trained, members: DataFrame) -> None:
-        layout, constant = trained.factors.layout, trained.knowledge.model.constant_columns
+    def __init__(self, job: Job, run: Opened, members: DataFrame) -> None:
+        layout, constant = run.layout, run.knowledge.model.constant_columns
 
         def directions(rows: Array) -> Array:
             return unit(rows * (np.arange(layout.rank) < layout.rank - constant))
@@ -38,15 +39,19 @@ class Space:
         self.vectors = vector_table(job.cluster, Factors(layout, directions(raw.shared), routed))
         self._search = Search(job.cluster, self.vectors, layout, job.settings.engine.search)
 
-    def nearest(self, batches: Batches, total: int, depth: int, then: Callable[[Any, Best, View], Any]) -> Batches:
-        """For batches of columns with an `entity`, `total` in all."""
+    def nearest(self, entities: DataFrame, count: int, depth: int, then: Callable[[Array, Best], Any]) -> RDD:
+        """What `then` makes of each batch of the `count` ids in the column `entity`, and their neighbours."""
 
         def question(rows: Columns, view: View) -> Question:
             asked = Question.of(view.vectors.of(rows["entity"]), np.arange(len(rows["entity"])), rows["entity"])
             return asked._replace(floors=np.zeros_like(asked.floors))
 
-        batches = batches.fetch(self.vectors, lambda rows, _: rows["entity"])
-        return self._search.top(batches, question, depth, self._search.is_indexed(total), then)
+        def work(batches: Batches) -> Batches:
+            batches, indexed = batches.fetch(self.vectors, lambda rows, _: rows["entity"]), search.is_indexed(count)
+            return search.top(batches, question, depth, indexed, lambda rows, best, _: then(rows["entity"], best))
+
+        search = self._search
+        return in_waves(search.cluster, columns_of(entities), count, (self.vectors,), work, max(1, depth / 64))
 
 
 def chosen_entities(graph: Graph, keys: DataFrame | None) -> DataFrame:
@@ -59,22 +64,17 @@ def chosen_entities(graph: Graph, keys: DataFrame | None) -> DataFrame:
     return found.select("entity").distinct()
 
 
-def of_entities(job: Job, trained: Trained, keys: DataFrame | None) -> DataFrame:
-    graph, space, depth = trained.graph, Space(job, trained, trained.graph.named), job.settings.predict.top_k
+def of_entities(job: Job, run: Opened, keys: DataFrame | None) -> DataFrame:
+    graph, space, depth = run.graph, Space(job, run, run.graph.named), job.settings.predict.top_k
     chosen = chosen_entities(graph, keys)
-    count = chosen.count()
-
-    def work(batches: Batches) -> Batches:
-        return space.nearest(batches, count, depth, lambda rows, best, _: _pairs(rows["entity"], best))
-
-    pairs = in_waves(job.cluster, columns_of(chosen), count, (space.vectors,), work, max(1, depth / 64))
+    pairs = space.nearest(chosen, chosen.count(), depth, _pairs)
     rows = graph.with_keys(job.cluster.frame(pairs, PAIRS).toDF("a", "b", "rank", "score"), entity="a", neighbor="b")
     return rows.select(*PAIRS.names)
 
 
-def of_predicates(job: Job, trained: Trained) -> DataFrame:
+def of_predicates(job: Job, run: Opened) -> DataFrame:
     """By how alike they score a sample of linked pairs, which means the same under every model."""
-    graph, knowledge, count = trained.graph, trained.knowledge, trained.graph.shape.link_predicates
+    graph, knowledge, count = run.graph, run.knowledge, run.graph.shape.link_predicates
     sample = graph.links.orderBy(F.xxhash64("s", "p", "o")).limit(PROBE_PAIRS)
     for end in "so":
         sample = graph.entities.select(F.col("id").alias(end), F.col("factors").alias(f"{end}_row")).join(

@@ -12,7 +12,7 @@ from sparkrel.api.context import Place, Result, asking, deliver
 from sparkrel.errors import InputError
 from sparkrel.pipeline.answers import checked_queries
 from sparkrel.pipeline.publishing import exclusions
-from sparkrel.pipeline.scoring import load
+from sparkrel.pipeline.scoring import load, open_run
 from sparkrel.sources.keys import read_keys
 from sparkrel.sources.reader import Source
 
@@ -31,12 +31,11 @@ def similar(
     if of not in ("entities", "predicates") or (of == "predicates" and entities is not None):
         raise InputError("--of is entities or predicates, and --entities goes with the first.")
     with asking(store, options, run, output, overwrite, entities) as (job, found, table):
-        keys, trained = None if entities is None else read_keys(job.cluster.spark, entities), load(job, found)
+        keys = None if entities is None else read_keys(job.cluster.spark, entities)
         with job.stage("similar"):
+            opened = open_run(job, found)
             rows = (
-                neighbours.of_entities(job, trained, keys)
-                if of == "entities"
-                else neighbours.of_predicates(job, trained)
+                neighbours.of_entities(job, opened, keys) if of == "entities" else neighbours.of_predicates(job, opened)
             )
             return deliver(rows, found, table, rows.columns[0], "rank")
 
@@ -51,10 +50,9 @@ def resolve(
     **options: Any,
 ) -> DataFrame:
     """Likely duplicate pairs, the likeliest first, with the clusters that the sure ones form."""
-    with asking(store, options, run, output, overwrite, None) as (job, found, table):
-        trained = load(job, found)
-        with job.stage("resolve"):
-            return deliver(duplicates.find(job, trained, type), found, table, F.desc("score"), "entity", "duplicate")
+    with asking(store, options, run, output, overwrite, None) as (job, found, table), job.stage("resolve"):
+        pairs = duplicates.find(job, open_run(job, found), type)
+        return deliver(pairs, found, table, F.desc("score"), "entity", "duplicate")
 
 
 def classify(
@@ -82,11 +80,9 @@ def taxonomy(
     store: Place, *, run: str | None = None, output: Place | None = None, overwrite: bool = False, **options: Any
 ) -> DataFrame:
     """Each entity's cluster at each level. The first rows are each cluster's most typical member."""
-    with asking(store, options, run, output, overwrite, None) as (job, found, table):
-        trained = load(job, found)
-        with job.stage("taxonomy"):
-            first = F.col("entity") == F.col("typical_members")[0]
-            return deliver(clusters.build(job, trained), found, table, ~first, "level", F.desc("size"), "cluster")
+    with asking(store, options, run, output, overwrite, None) as (job, found, table), job.stage("taxonomy"):
+        members, first = clusters.build(job, open_run(job, found)), F.col("entity") == F.col("typical_members")[0]
+        return deliver(members, found, table, ~first, "level", F.desc("size"), "cluster")
 
 
 def fold_in(

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 from pyspark import RDD
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from sparkrel.arrays import Array, Columns, windows
 from sparkrel.engine.layout import Layout
-from sparkrel.transport import PARCEL_BYTES, Cluster, collect_columns, columns_of, each, lists, split
+from sparkrel.transport import PARCEL_BYTES, Cluster, columns_of, each, gather, lists, split
 
 SCHEMA = pa.schema({"id": pa.int64(), "factors": pa.list_(pa.float32())})
 
@@ -27,10 +26,21 @@ class Factors:
     @classmethod
     def of(cls, cluster: Cluster, layout: Layout, known: DataFrame | None, fill: Callable[[Array], Array]) -> "Factors":
         """Takes the rows that a frame of (id, factors) has, and the others from `fill`."""
+        if known is None:
+            return cls.placed(cluster, layout, None, fill)
+        rows = known.select(*SCHEMA.names)
+        return cls.placed(
+            cluster, layout, lambda start, end: columns_of(rows.where(rows.id.between(start, end - 1))), fill
+        )
+
+    @classmethod
+    def placed(
+        cls, cluster: Cluster, layout: Layout, within: Callable[[int, int], RDD] | None, fill: Callable[[Array], Array]
+    ) -> "Factors":
+        """`within` gives the columns id and factors for a range of ids."""
         shared = fill(np.arange(layout.shared))
-        if known is not None:
-            for part in collect_columns(known.where(F.col("id") < layout.shared).select(*SCHEMA.names)):
-                shared[part["id"]] = part["factors"]
+        for part in gather(within(0, layout.shared)) if within else ():
+            shared[part["id"]] = part["factors"]
         if not layout.routes_rows:
             return cls(layout, shared, None)
 
@@ -40,10 +50,12 @@ class Factors:
                 rows[(part["id"] - layout.shared) // layout.blocks] = part["factors"]
             return rows
 
-        if known is None:
+        if within is None:
             return cls(layout, shared, each(cluster.partitions(layout.blocks), place))
-        rest = known.where(F.col("id") >= layout.shared).select(*SCHEMA.names)
-        dealt = cluster.send(columns_of(rest, lambda part: split(part, part["id"] % layout.blocks)), layout.blocks)
+        rest = within(layout.shared, layout.entities).flatMap(
+            lambda pair: split(pair[1], pair[1]["id"] % layout.blocks)
+        )
+        dealt = cluster.send(rest, layout.blocks)
         return cls(layout, shared, cluster.keep(each(dealt, place)))
 
     def to_frame(self, cluster: Cluster) -> DataFrame:

@@ -14,12 +14,13 @@ from pyspark import RDD, Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns, distinct, draw, group_by, select, stack
+from sparkrel.arrays import Array, Columns, distinct, draw, group_by, select, sort_rows, stack
 from sparkrel.engine.blocks import NO_EDGES, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
 from sparkrel.graph.adjacency import INT32_MAX, Adjacency
 from sparkrel.graph.encoded import Graph, both_ways
+from sparkrel.models.edges import Rows
 from sparkrel.transport import Cluster, columns_of, combine, each, gather, messages, split, together
 
 GROUP_EDGES = 16_384
@@ -36,8 +37,23 @@ class Vectors(NamedTuple):
     def take(self, rows: Array) -> "Vectors":
         return Vectors(self.ids[rows], self.rows.take(rows, axis=0))
 
+
+class Visible(NamedTuple):
+    """The broadcast rows and the delivered ones, left where they are."""
+
+    rows: Rows
+    routed_ids: Array
+    """Sorted."""
+    routed_numbers: Array
+
+    def numbers(self, entities: Array) -> Array:
+        """In `rows`. Negative ids stay as they are."""
+        numbers, routed = entities.astype(np.int64), entities >= len(self.rows.shared)
+        numbers[routed] = self.routed_numbers[np.searchsorted(self.routed_ids, entities[routed])]
+        return numbers
+
     def of(self, entities: Array) -> Array:
-        return self.rows.take(np.searchsorted(self.ids, entities), axis=0)
+        return self.rows.take(self.numbers(entities).ravel()).reshape(*entities.shape, self.rows.shared.shape[1])
 
 
 class Table(NamedTuple):
@@ -106,17 +122,17 @@ class View:
     def shared(self, kind: type) -> Any:
         return next(shared.value for shared in self._shared if isinstance(shared.value, kind))
 
-    def _merged(self, kind: Any) -> Any:
-        parts = self.delivered(kind)
-        return kind.joined([self.shared(kind), _in_order(parts)]) if parts else self.shared(kind)
-
     @cached_property
     def graph(self) -> Adjacency:
-        return self._merged(Adjacency)
+        parts, shared = self.delivered(Adjacency), self.shared(Adjacency)
+        return Adjacency.joined([shared, _in_order(parts)]) if parts else shared
 
     @cached_property
-    def vectors(self) -> Vectors:
-        return self._merged(Vectors)
+    def vectors(self) -> Visible:
+        shared = self.shared(Vectors)
+        ids, rows = Vectors.joined([shared.take(np.arange(0)), *self.delivered(Vectors)])
+        ids, places = sort_rows(ids, np.arange(len(ids)))
+        return Visible(Rows(shared.rows, rows), ids, places + len(shared.ids))
 
 
 @dataclass(frozen=True)
@@ -140,6 +156,10 @@ class Batches:
             return None if parts[0] is None else work(parts[0], View(shared, parts[1:]))
 
         return replace(self, values=each(together(self.values, *self.deliveries), run))
+
+    def seeing(self, earlier: "Batches | None") -> "Batches":
+        """Keeps only what had been delivered to `earlier`. Each step reads all deliveries that are kept."""
+        return replace(self, deliveries=earlier.deliveries if earlier else ())
 
     def results(self) -> RDD:
         return self.values.filter(lambda pair: pair[1] is not None)
@@ -172,14 +192,14 @@ class Batches:
             ids = wanted(value, view)
             ids = distinct(ids[ids >= len(shared.value.ids)]).astype(np.int64)
             if have := [part.ids for part in view.delivered(type(shared.value))]:
-                ids = ids[~np.isin(ids, np.concatenate(have), assume_unique=True)]
+                ids = np.setdiff1d(ids, np.concatenate(have), assume_unique=True)
             return ((shard, ids[rows]) for shard, rows in group_by(ids % count))
 
         return self.ask(table.shards, questions, lambda shard, ids: shard.take((ids - shard.ids[0]) // count))
 
 
-def _in_order(parts: list[Any]) -> Any:
-    joined = type(parts[0]).joined(parts)
+def _in_order(parts: list[Adjacency]) -> Adjacency:
+    joined = Adjacency.joined(parts)
     return joined.take(np.argsort(joined.ids, kind="stable"))
 
 

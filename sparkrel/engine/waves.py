@@ -10,12 +10,13 @@ from sparkrel.engine.lookup import Batches, Table
 from sparkrel.transport import Cluster, split
 
 BATCH_ROWS = 8_000
-# A wave has this many batches a core, and its shuffle files are freed before the next.
+# A wave has at least this many batches a core, and its shuffle files are freed before the next.
 WAVE_BATCHES = 8
 
 
-def count_waves(rows: float, cores: int) -> int:
-    return parts_needed(rows, BATCH_ROWS * WAVE_BATCHES * cores)
+def count_waves(rows: float, cores: int, shards: int) -> int:
+    """Each wave reads all shards. With a batch for each, that takes the same time per row on any size of graph."""
+    return parts_needed(rows, BATCH_ROWS * max(WAVE_BATCHES * cores, shards))
 
 
 def in_waves(
@@ -27,7 +28,8 @@ def in_waves(
     cost: float = 1,
 ) -> RDD:
     """The results for about `count` rows, given as columns with an `entity`. A higher `cost` makes smaller batches."""
-    waves, results = count_waves(count, cluster.cores), []
+    shards = max(table.shards.getNumPartitions() if table.shards else 0 for table in tables)
+    waves, results = count_waves(count, cluster.cores, shards), []
     for wave in range(waves):
         with cluster.scope() as scratch:
             results.append(cluster.detach(work(one_wave(scratch, rows, count * cost, tables, wave, waves)).results()))

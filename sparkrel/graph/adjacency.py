@@ -41,9 +41,12 @@ class Adjacency(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Adjacency"]) -> "Adjacency":
         def end_to_end(field: str) -> Array:
+            columns = [getattr(part, field) for part in parts]
             if field.endswith("_starts"):
-                return starts_of(np.concatenate([np.diff(getattr(part, field)) for part in parts]))
-            return np.concatenate([getattr(part, field) for part in parts])
+                offsets = starts_of(np.array([column[-1] for column in columns])).tolist()
+                later = zip(columns[1:], offsets[1:], strict=False)
+                columns[1:] = (column[1:] + offset for column, offset in later)
+            return np.concatenate(columns)
 
         return cls._narrow(*map(end_to_end, cls._fields))
 
@@ -76,6 +79,12 @@ class Adjacency(NamedTuple):
         groups = np.empty(len(entities), np.int64)
         _find_groups(self, entities.astype(np.int64), slices.astype(np.int64), groups)
         return groups
+
+    def answer_counts(self, entities: Array, slices: Array) -> Array:
+        groups = self.groups(entities, slices)
+        counts = np.zeros(len(groups), np.int64)
+        counts[groups >= 0] = self.counts[groups[groups >= 0]]
+        return counts
 
     def answers(self, entities: Array, slices: Array) -> tuple[Array, Array]:
         """All the queries' answers, as where each query's start, and their ids."""

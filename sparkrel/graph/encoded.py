@@ -97,7 +97,7 @@ class Graph:
 
     def with_ids(self, frame: DataFrame, **columns: str) -> DataFrame:
         """Adds an id column for each named key column: NULL where the graph lacks the key."""
-        names = self.entities.select("id", F.explode(F.concat(F.array("key"), "aliases")).alias("key"))
+        names = spellings(self.entities)
         for id_column, key_column in columns.items():
             lookup = names.select(F.col("id").alias(id_column), F.col("key").alias(key_column))
             frame = frame.join(joinable(lookup, self.shape.entities), key_column, "left")
@@ -135,6 +135,23 @@ def predicate_numbers(cluster: Cluster, keys: list[Any]) -> DataFrame:
 def joinable(lookup: DataFrame, rows: int) -> DataFrame:
     """Spark can't see the size of a frame that Python made, so it is told how to join it."""
     return lookup.hint("broadcast" if rows <= BROADCAST_KEYS else "shuffle_hash")
+
+
+def triple_ends(k: Column, start: Column, end: Column) -> tuple[Column, Column]:
+    """An edge's ends as subject and object."""
+    forward = k % 2 == 0
+    return F.when(forward, start).otherwise(end), F.when(forward, end).otherwise(start)
+
+
+def with_triple_ends(edges: DataFrame) -> DataFrame:
+    """Adds s and o to edges of entity, slice, answer."""
+    subject, target = triple_ends(F.col("slice"), F.col("entity"), F.col("answer"))
+    return edges.withColumns({"s": subject, "o": target})
+
+
+def spellings(entities: DataFrame) -> DataFrame:
+    """id, key: a row for each entity's key, and for each of its aliases."""
+    return entities.select("id", F.explode(F.concat(F.array("key"), "aliases")).alias("key"))
 
 
 def both_ways(triples: DataFrame, *carried: str) -> DataFrame:

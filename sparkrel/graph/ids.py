@@ -44,7 +44,8 @@ def encode(
                 break
         partitions, degrees, sizes, _ = np.array(census, np.int64).T
         is_link = F.col("p") < sum(not key.startswith(MARK) for key in predicates)
-        holdout = holdout.sized(hashed.where(is_link).count(), settings)
+        links = hashed.where(is_link).count() if predicates[-1].startswith(MARK) else int(degrees @ sizes) // 2
+        holdout = holdout.sized(links, settings)
         part = F.when(is_link, holdout.part(F.col("ticket"), F.col("given"))).otherwise(Part.TRAIN.value)
         parts = hashed.select("hs", "p", "ho", part.cast("byte").alias("part"))
         counts = np.zeros((len(predicates), len(Part)), np.int64)

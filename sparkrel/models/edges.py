@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     routed: Array
 
     def take(self, numbers: Array) -> Array:
-        taken = np.empty((len(numbers), self.shared.shape[1]), np.float32)
+        taken = np.empty((len(numbers), self.shared.shape[1]), self.shared.dtype)
         _take(self.shared, self.routed, numbers, taken)
         return taken
 

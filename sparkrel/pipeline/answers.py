@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from sparkrel.arrays import Array, Columns
 from sparkrel.config import PredictSettings
 from sparkrel.errors import InputError
-from sparkrel.graph.encoded import Graph, Shape, both_ways, constant_list
+from sparkrel.graph.encoded import Graph, Shape, both_ways, constant_list, with_triple_ends
 from sparkrel.pipeline.wording import Wording, as_predictions
 from sparkrel.ranking import explain
 from sparkrel.ranking.gaps import default_queries
@@ -59,10 +59,8 @@ def answer_defaults(
     )
     chosen = default_queries(scorer.cluster, shards, scorer.knowledge.statistics, wanted, settings.max_queries)
     rows = best_answers(scorer, chosen.rows, chosen.kept, settings.top_k, settings.min_probability)
-    return Wording(graph).predictions(rows), {
-        "queries": chosen.kept,
-        "queries_over_budget": chosen.left_out,
-    } | _search_report(scorer, chosen.rows, chosen.kept)
+    report = {"queries": chosen.kept, "queries_over_budget": chosen.left_out, "predictions": rows.count()}
+    return Wording(graph).predictions(rows), report | _search_report(scorer, chosen.rows, chosen.kept)
 
 
 def answer_queries(
@@ -82,9 +80,7 @@ def answer_queries(
     counts = {row[0]: row[1] for row in asked.groupBy(kind).count().collect()}
 
     wording, top_k = Wording(graph), settings.top_k
-    wanted = np.flatnonzero(wanted_slices(graph.shape, settings.predicates)[1::2]).tolist()
-    every, spread = F.explode(constant_list(wanted, "int")), len(wanted)
-
+    wanted = wanted_slices(graph.shape, settings.predicates)
     report = {"queries": sum(counts.values()), "flagged_queries": counts.get("flagged", 0)}
 
     def tops(rows: DataFrame, count: int) -> DataFrame:
@@ -100,21 +96,26 @@ def answer_queries(
         )
         return rows.withColumn("rank", rank).where(F.col("rank") <= top_k)
 
+    def spread(rows: DataFrame, count: int, slices: Array) -> tuple[DataFrame, int]:
+        """One query for each predicate whose slice can answer it."""
+        forward, backward = (constant_list(np.flatnonzero(slices[side::2]).tolist(), "int") for side in (0, 1))
+        every = F.explode(F.when(F.isnull("s"), backward).otherwise(forward))
+        return rows.withColumn("p", every), count * int(slices[::2].sum())
+
+    def of_entities(rows: DataFrame, count: int) -> DataFrame:
+        found = tops(*spread(rows, count, wanted)).where(F.col("answer") >= 0)
+        return wording.predictions(best(found, "entity", F.col("slice") % 2))
+
+    def of_pairs(rows: DataFrame, count: int) -> DataFrame:
+        links = wanted & (np.arange(len(wanted)) < scorer.knowledge.link_slices)
+        rated = rate(scorer, *spread(rows, count, links)).where(~F.col("known"))
+        return wording.predictions(best(rated, "s", "o").withColumn("predicted", F.lit("predicate")))
+
     answers = {
         "flagged": lambda rows, _: as_predictions(rows),
         "plain": lambda rows, count: wording.predictions(tops(rows, count)),
-        "entity": lambda rows, count: wording.predictions(
-            best(
-                tops(rows.withColumn("p", every), count * spread).where(F.col("answer") >= 0),
-                "entity",
-                F.col("slice") % 2,
-            )
-        ),
-        "pair": lambda rows, count: wording.predictions(
-            best(rate(scorer, rows.withColumn("p", every), count * spread).where(~F.col("known")), "s", "o").withColumn(
-                "predicted", F.lit("predicate")
-            )
-        ),
+        "entity": of_entities,
+        "pair": of_pairs,
     }
     parts = [answer(asked.where(kind == name), counts[name]) for name, answer in answers.items() if name in counts]
     return reduce(DataFrame.union, parts), report
@@ -133,12 +134,7 @@ def score_triples(scorer: Scorer, graph: Graph, triples: DataFrame | None) -> Da
 def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
     """Scores each triple from both ends, and keeps the end that finds it likelier, as `predicted_triples` does."""
     edges = both_ways(triples).withColumnRenamed("answer", "forced")
-    forward = F.col("slice") % 2 == 0
-    ends = {
-        "s": F.when(forward, F.col("entity")).otherwise(F.col("answer")),
-        "o": F.when(forward, F.col("answer")).otherwise(F.col("entity")),
-    }
-    rows = _answer(scorer, columns_of(edges), 2 * count, explain.forced_rows, 0).withColumns(ends)
+    rows = with_triple_ends(_answer(scorer, columns_of(edges), 2 * count, explain.forced_rows, 0))
     order = Window.partitionBy("s", "o", F.shiftright("slice", 1)).orderBy(
         F.desc("probability"), F.desc("strength"), "slice"
     )

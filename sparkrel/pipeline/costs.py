@@ -108,7 +108,7 @@ class Workload:
             scanned_entities(entities) if needs_index(self.layout, queries, self.settings.engine.search) else entities
         )
         routed = [size if size > budget else 0 for size in (self.adjacency_bytes, self.factor_bytes)]
-        waves = count_waves(queries, self.cores)
+        waves = count_waves(queries, self.cores, self.layout.blocks)
         work = queries * (PER_QUERY + search * scanned * (rank + 16) * PER_MULTIPLY_ADD)
         fetched = queries * 8 * (bool(routed[0]) * 2000 + bool(routed[1]) * 4 * rank * 4)
         return Cost(waves, work + 3 * waves * sum(routed) * PER_SCANNED_BYTE, fetched)

@@ -69,7 +69,8 @@ def publish(
             predictions, counts = _predict(job, trained, asked, excluded)
         with job.stage("publish"):
             publish_tables(store, run, _tables(job, trained) | {"predictions": predictions}, turn)
-            counts["predictions"] = store["predictions"].read().count()
+            if asked is not None:
+                counts["predictions"] = store["predictions"].read().count()
     except Superseded as newer:
         log.warning(
             "Run %s is not published: the newer run %s is. To go back, use `rollback` or --force.", run.run_id, newer
@@ -115,7 +116,8 @@ def _predict(
         rows, counts = answer_defaults(scorer, trained.graph, settings)
     else:
         rows, counts = answer_queries(scorer, trained.graph, without_forgotten(job.store, queries), settings)
-    return clustered(stamped(job.store, rows), "subject", counts["queries"] * settings.top_k), counts
+    expected = counts.get("predictions", counts["queries"] * settings.top_k)
+    return clustered(stamped(job.store, rows), "subject", expected), counts
 
 
 def _tables(job: Job, trained: Trained) -> dict[str, DataFrame]:

@@ -9,15 +9,15 @@ from pyspark.sql import functions as F
 from sparkrel.arrays import Array
 from sparkrel.config import Settings
 from sparkrel.engine.factors import Factors
-from sparkrel.engine.layout import plan_layout
-from sparkrel.engine.lookup import adjacency_shards, adjacency_table, vector_table
+from sparkrel.engine.layout import Layout, plan_layout
+from sparkrel.engine.lookup import Table, adjacency_shards, adjacency_table, vector_table
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.ontology import type_constraints
 from sparkrel.pipeline.job import Job
-from sparkrel.ranking.features import Constraints
 from sparkrel.ranking.knowledge import Knowledge
 from sparkrel.ranking.metrics import Metric, evaluate
+from sparkrel.ranking.profiles import Constraints
 from sparkrel.ranking.scorer import Scorer
 from sparkrel.ranking.search import Search
 from sparkrel.sources.reader import Triples
@@ -48,11 +48,27 @@ class Trained(NamedTuple):
         return [part for part in Part if part not in self.early_evidence]
 
 
+class Opened(NamedTuple):
+    """A stored run whose factors are still in their table, as a column of the graph's entities."""
+
+    graph: Graph
+    knowledge: Knowledge
+    layout: Layout
+
+    def edges(self, settings: Settings) -> Table:
+        shards = adjacency_shards(self.graph.cluster, self.graph, self.layout, self.graph.triples)
+        return adjacency_table(self.graph.cluster, shards, self.layout.entities, settings.engine.broadcast_mb)
+
+
+def open_run(job: Job, run: Run) -> Opened:
+    graph, knowledge = load_model(job.cluster, job.store, run)
+    job.size_for(graph.shape.triples())
+    return Opened(graph, knowledge, plan_layout(graph.shape, knowledge.model, job.settings.engine, job.cluster.cores))
+
+
 def load(job: Job, run: Run) -> Trained:
     with job.stage("load"):
-        graph, knowledge = load_model(job.cluster, job.store, run)
-        job.size_for(graph.shape.triples())
-        layout = plan_layout(graph.shape, knowledge.model, job.settings.engine, job.cluster.cores)
+        graph, knowledge, layout = open_run(job, run)
         factors = Factors.of(job.cluster, layout, graph.entities, layout.zeros)
     return Trained(run, graph, factors, knowledge, erased_ids(job.store, graph.entities))
 

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.arrays import parts_needed, windows
-from sparkrel.graph.encoded import Graph, constant_list
+from sparkrel.graph.encoded import Graph, constant_list, triple_ends
 from sparkrel.ranking.explain import Reason
 from sparkrel.ranking.knowledge import Knowledge
 from sparkrel.transport import lists
@@ -97,7 +97,7 @@ class Wording:
             "evidence": F.slice(chain, 1, length),
         }
         columns = {
-            **dict(zip(("subject", "object"), _ends(k, entity, answer), strict=True)),
+            **dict(zip(("subject", "object"), triple_ends(k, entity, answer), strict=True)),
             "predicate": self.predicate(k),
             "predicted": F.col("predicted") if "predicted" in rows.columns else _side(k),
             "flag": F.when(~answered, "no_candidates"),
@@ -143,16 +143,16 @@ class Wording:
         return rows.select(self.predicate(k).alias("predicate"), _side(k).alias("predicted"), "factors")
 
     def _triple(self, k: Column, start: Column, end: Column) -> Column:
-        subject, target = _ends(k, start, end)
+        subject, target = triple_ends(k, start, end)
         return F.struct(subject.alias("subject"), self.predicate(k).alias("predicate"), target.alias("object"))
 
     def _atom(self, k: Column, start: Column, end: Column) -> Column:
-        subject, target = _ends(k, start, end)
+        subject, target = triple_ends(k, start, end)
         return F.concat(self.predicate(k), F.lit("("), subject, F.lit(", "), target, F.lit(")"))
 
     def _path_rule(self, k: Column) -> Column:
         """The head always reads predicate(?x, ?y), so the path of a rule for subjects starts at ?y."""
-        start, end = _ends(k, F.lit("?x"), F.lit("?y"))
+        start, end = triple_ends(k, F.lit("?x"), F.lit("?y"))
         steps: Sequence[Column] = [F.col(step) for step in STEPS]
         nodes = [start, F.when(steps[1] < 0, end).otherwise("?a"), F.when(steps[2] < 0, end).otherwise("?b"), end]
         body = (self._atom(step, *nodes[n : n + 2]) for n, step in enumerate(steps))
@@ -160,12 +160,6 @@ class Wording:
 
     def _constant_rule(self, k: Column, head: Column, body: Column) -> Column:
         return F.concat(self._atom(k, F.lit("?x"), head), F.lit(" ← "), self._atom(F.col("step_1"), F.lit("?x"), body))
-
-
-def _ends(k: Column, start: Column, end: Column) -> tuple[Column, Column]:
-    """An edge's ends as subject and object."""
-    forward = k % 2 == 0
-    return F.when(forward, start).otherwise(end), F.when(forward, end).otherwise(start)
 
 
 def _side(k: Column) -> Column:

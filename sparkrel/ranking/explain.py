@@ -82,14 +82,23 @@ def _rows(scored: Scored, query: Array, rank: Array, column: Array, chances: Arr
 
 def with_examples(batches: Batches) -> Batches:
     """Explains each row that no rule backs by the known triple that differs least from it, at one end."""
-    _, vectors = batches.tables
-    batches = batches.map(lambda readings, _: stack(readings))
-    return batches.fetch(vectors, lambda rows, view: _examples(rows, view)[1]).map(_nearest_examples)
+    graph, vectors = batches.tables
+    batches = batches.map(lambda readings, _: stack(readings)).fetch(graph, lambda rows, _: _ends(rows))
+    batches = batches.fetch(vectors, lambda rows, view: np.append(_ends(rows), _examples(rows, view)[1]))
+    return batches.map(_nearest_examples)
+
+
+def _lacking(rows: Columns) -> Array:
+    return np.flatnonzero((rows["reason"] == Reason.NONE) & (rows["answer"] >= 0))
+
+
+def _ends(rows: Columns) -> Array:
+    return np.column_stack((rows["answer"], rows["entity"]))[_lacking(rows)]
 
 
 def _examples(rows: Columns, view: View) -> tuple[Array, Array]:
     """The rows with no reason, and for each some other answers of its query and of its inverse query."""
-    lacking = np.flatnonzero((rows["reason"] == Reason.NONE) & (rows["answer"] >= 0))
+    lacking = _lacking(rows)
     some = select(rows, lacking)
     sides = [
         np.where(found == some[replaced][:, None], -1, found)

@@ -4,27 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, Tally, clear, dot, enter, find, kernel, new_tally, position, row_of
-from sparkrel.engine.lookup import GROUP_EDGES, Vectors
-from sparkrel.graph.adjacency import Adjacency, group_in, holds, is_known, is_value
+from sparkrel.arrays import Array, Tally, clear, dot, enter, find, kernel, new_tally, row_of
+from sparkrel.engine.lookup import Visible
+from sparkrel.graph.adjacency import Adjacency, holds, is_known
 from sparkrel.graph.statistics import Statistics
+from sparkrel.models.edges import row
 from sparkrel.ranking.candidates import REFLEXIVE, Candidates, Queries, may_answer_itself
 from sparkrel.ranking.knowledge import Knowledge
+from sparkrel.ranking.profiles import PROFILE, profile_entity
 from sparkrel.rules.applying import FAMILIES, SUMMARY
 
 EXAMPLES = 16
 LINKS = 4_096
-# What `_profile` and `_compare` measure, in order.
-PROFILE = ("count", "degree", "role", "links")
+# What `_compare` measures, in order.
 LIKENESS = ("latent", "inverse", "length", "cosine", "nearest", "typical")
-
-
-class Constraints(NamedTuple):
-    starts: Array
-    classes: Array
-    """The classes of which a typed answer must have one, by slice."""
-    erased: Array
-    """The sorted ids of forgotten entities."""
 
 
 class Described(NamedTuple):
@@ -49,12 +42,7 @@ def examples_of(queries: Queries, graph: Adjacency) -> Array:
 
 
 def describe(
-    candidates: Candidates,
-    graph: Adjacency,
-    vectors: Vectors,
-    knowledge: Knowledge,
-    constraints: Constraints,
-    blind: Array,
+    candidates: Candidates, profile: Array, graph: Adjacency, vectors: Visible, knowledge: Knowledge, blind: Array
 ) -> Described:
     """`blind` queries get no features from the factors, and nor do those about an entity that was never trained.
 
@@ -62,26 +50,13 @@ def describe(
     """
     queries, support, audited = candidates
     statistics, ids = knowledge.statistics, support.ids
-    own, profile = np.zeros((len(ids), len(PROFILE)), np.float32), np.zeros((*ids.shape, len(PROFILE)), np.float32)
+    own, links = np.zeros((len(ids), len(PROFILE)), np.float32), np.zeros(ids.shape, np.float32)
     allowed, likeness = np.zeros(ids.shape, bool), np.zeros((*ids.shape, len(LIKENESS)), np.float32)
-    links = new_tally(LINKS), np.empty(LINKS, np.float32)
-    _profile(
-        graph,
-        statistics,
-        constraints,
-        may_answer_itself(knowledge),
-        knowledge.link_slices,
-        queries[:3],
-        audited,
-        ids,
-        *links,
-        own,
-        profile,
-        allowed,
-    )
+    asked = may_answer_itself(knowledge), queries[:3], audited, ids
+    _relate(graph, statistics, *asked, new_tally(LINKS), np.empty(LINKS, np.float32), own, profile, links, allowed)
     rows = vectors.of(queries.entities)
     asking, blind = knowledge.asking(rows, queries.slices), blind | ~rows.any(axis=1)
-    _compare(*vectors, queries.entities, *asking, examples_of(queries, graph), ids, likeness)
+    _compare(*vectors.rows, rows, *asking, *map(vectors.numbers, (examples_of(queries, graph), ids)), likeness)
 
     query, _ = np.nonzero(allowed)
     measured = {
@@ -133,7 +108,7 @@ def describe(
         measured["count"] == 0,
         np.log(share + 1e-5),
         measured["role"],
-        np.minimum(measured["links"], 2),
+        np.minimum(links[allowed], 2),
         itself,
         itself * reflexive,
     ]
@@ -155,40 +130,10 @@ def describe(
 
 
 @kernel
-def _profile_entity(graph: Adjacency, statistics: Statistics, row: int, k: int, less: int, profile: Array) -> None:
-    """An entity's edges in slice k and in all, `less` the fact under audit, and how well role k would suit it."""
-    role = statistics.roles[k]
-    count, degree, fit = 0, 0, np.float32(0)
-    for group in range(graph.group_starts[row], graph.group_starts[row + 1]):
-        j = graph.slices[group]
-        if j >= len(statistics.roles):
-            break
-        degree += graph.counts[group]
-        if j == k:
-            count = graph.counts[group]
-        if role >= 0 and statistics.roles[j] >= 0:
-            fit += statistics.role_weights[role, statistics.roles[j]]
-    profile[0], profile[1], profile[2] = count - less, degree - less, fit
-
-
-@kernel
-def _fits_type(graph: Adjacency, constraints: Constraints, row: int, k: int) -> bool:
-    class_slice = 2 * (len(constraints.starts) - 1)
-    if constraints.starts[k] == constraints.starts[k + 1] or group_in(graph, row, class_slice) < 0:
-        return True
-    for i in range(constraints.starts[k], constraints.starts[k + 1]):
-        if holds(graph, row, class_slice, constraints.classes[i]):
-            return True
-    return False
-
-
-@kernel
-def _profile(
+def _relate(
     graph: Adjacency,
     statistics: Statistics,
-    constraints: Constraints,
     reflexive: Array,
-    link_slices: int,
     queries: tuple[Array, Array, Array],
     audited: Array,
     ids: Array,
@@ -196,21 +141,24 @@ def _profile(
     links: Array,
     own: Array,
     profiles: Array,
+    shared_links: Array,
     allowed: Array,
 ) -> None:
+    """What the edges of each query's entity say. A fact under audit is taken out of both ends' counts."""
     entities, slices, forced = queries
     slice_count = len(statistics.roles)
     for query in range(len(ids)):
         entity, k = entities[query], slices[query]
-        row = row_of(graph.ids, entity)
-        as_evidence = audited[query] and (
-            holds(graph, row, k, forced[query]) or holds(graph, row_of(graph.ids, forced[query]), k ^ 1, entity)
-        )
-        _profile_entity(graph, statistics, row, k, as_evidence, own[query])
+        own_row = row_of(graph.ids, entity)
+        profile_entity(graph, statistics, own_row, k, own[query])
+        if audited[query] and (
+            holds(graph, own_row, k, forced[query]) or holds(graph, row_of(graph.ids, forced[query]), k ^ 1, entity)
+        ):
+            for column in range(2):
+                own[query, column] -= 1
+                profiles[query, 0, column] -= 1
         clear(linked)
-        sampled = False
-        for group in range(graph.group_starts[row], graph.group_starts[row + 1]):
-            sampled |= graph.counts[group] > GROUP_EDGES
+        for group in range(graph.group_starts[own_row], graph.group_starts[own_row + 1]):
             if graph.slices[group] < slice_count and graph.slices[group] != k and graph.counts[group] <= LINKS:
                 for edge in range(graph.edge_starts[group], graph.edge_starts[group + 1]):
                     size = linked.size[0]
@@ -221,50 +169,45 @@ def _profile(
             answer = ids[query, column]
             if answer < 0:
                 break
-            answer_row, asked_for = row_of(graph.ids, answer), answer == forced[query]
-            allowed[query, column] = asked_for or (
-                (answer != entity or reflexive[k])
-                and not is_known(graph, row, k, answer, slice_count)
-                and not (sampled and is_known(graph, answer_row, k ^ 1, entity, slice_count))
-                and is_value(graph, answer_row, link_slices, slice_count) == (k >= link_slices)
-                and _fits_type(graph, constraints, answer_row, k)
-                and position(constraints.erased, 0, len(constraints.erased), answer) < 0
+            allowed[query, column] = answer == forced[query] or (
+                profiles[query, column, 3] > 0
+                and (answer != entity or reflexive[k])
+                and not is_known(graph, own_row, k, answer, slice_count)
             )
-            _profile_entity(graph, statistics, answer_row, k ^ 1, asked_for and as_evidence, profiles[query, column])
             link = find(linked, answer)
-            profiles[query, column, 3] = links[link] if link >= 0 else 0
+            shared_links[query, column] = links[link] if link >= 0 else 0
 
 
 @kernel
 def _compare(
-    ids: Array,
-    rows: Array,
-    entities: Array,
+    shared: Array,
+    routed: Array,
+    own_rows: Array,
     forward: Array,
     backward: Array,
     examples: Array,
     answers: Array,
     likeness: Array,
 ) -> None:
-    for query in range(len(entities)):
-        own = rows[row_of(ids, entities[query])]
+    """`examples` and `answers` are numbers in `Rows`."""
+    for query in range(len(own_rows)):
+        own = own_rows[query]
         own_length = np.sqrt(dot(own, own)) + 1e-12
         found, count = likeness[query], 0
         while count < answers.shape[1] and answers[query, count] >= 0:
-            answer = rows[row_of(ids, answers[query, count])]
+            answer = row(shared, routed, answers[query, count])
             length = np.sqrt(dot(answer, answer)) + 1e-12
             found[count, 0], found[count, 1] = dot(forward[query], answer), dot(backward[query], answer)
             found[count, 2], found[count, 3] = length, dot(own, answer) / (own_length * length)
             count += 1
         seen = 0
-        for example_id in examples[query]:
-            if example_id >= 0:
+        for number in examples[query]:
+            if number >= 0:
                 seen += 1
-                example = rows[row_of(ids, example_id)]
+                example = row(shared, routed, number)
                 example_length = np.sqrt(dot(example, example)) + 1e-12
                 for column in range(count):
-                    cosine = dot(example, rows[row_of(ids, answers[query, column])]) / (
-                        example_length * found[column, 2]
-                    )
+                    answer = row(shared, routed, answers[query, column])
+                    cosine = dot(example, answer) / (example_length * found[column, 2])
                     found[column, 4] = max(found[column, 4], cosine)
                     found[column, 5] += (cosine - found[column, 5]) / seen

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from sparkrel.arrays import Array, kernel, position, row_of
@@ -51,7 +51,9 @@ def evaluate(scorer: Scorer, graph: Graph, triples: DataFrame, split: str) -> li
             np.add.at(totals, which, np.stack([1 / ranks, ranks**-2.0, *(ranks <= k for k in HITS)]).T)
         return totals
 
-    rows = columns_of(both_ways(triples.where(seen), "judged"))
+    edges = both_ways(triples.where(seen), "judged")
+    matters = F.max("judged").over(Window.partitionBy("entity", "slice"))
+    rows = scorer.cluster.keep(columns_of(edges.withColumn("matters", matters).where("matters").drop("matters")))
     readings = scorer.run(rows, 2 * int(counts[:, 0].sum()), add_up)
     totals = combine(readings.mapValues(sums) + scorer.cluster.context.parallelize([(0, sums([]))], 1), np.add)
     groups = [

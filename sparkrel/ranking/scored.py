@@ -34,10 +34,7 @@ class Scored:
 
     def known_answers(self, hidden: bool) -> Array:
         """How many answers each query has as evidence, or else known but hidden from the rules."""
-        groups = self.graph.groups(self.queries.entities, self.queries.slices + hidden * self.knowledge.slices)
-        counts = np.zeros(len(groups), np.int64)
-        counts[groups >= 0] = self.graph.counts[groups[groups >= 0]]
-        return counts
+        return self.graph.answer_counts(self.queries.entities, self.queries.slices + hidden * self.knowledge.slices)
 
     def padded(self, values: Array, fill: float = -np.inf) -> Array:
         matrix = np.full(self.ids.shape, fill, values.dtype)

@@ -11,8 +11,9 @@ from sparkrel.arrays import Array, draw, parts_needed, windows
 from sparkrel.engine.lookup import Batches, Table, View
 from sparkrel.engine.waves import in_waves, one_wave
 from sparkrel.ranking.candidates import LATENT_DEPTH, Candidates, Queries, latent_question, propose
-from sparkrel.ranking.features import Constraints, describe, examples_of
+from sparkrel.ranking.features import describe, examples_of
 from sparkrel.ranking.knowledge import Knowledge
+from sparkrel.ranking.profiles import Constraints, profiles_of, requests
 from sparkrel.ranking.scored import Scored
 from sparkrel.ranking.search import Search
 from sparkrel.ranking.topk import Question
@@ -58,8 +59,9 @@ class Scorer:
             )
 
             def work(batches: Batches) -> Batches:
-                candidates = self._propose(self._start(batches), shared, depth, indexed)
-                return finish(self._score(candidates, shared, read, blind_share))
+                started = self._start(batches)
+                candidates = self._propose(started, shared, depth, indexed).seeing(started)
+                return finish(self._score(candidates, shared, read, blind_share).seeing(None))
 
             return in_waves(self.cluster, rows, count, (self.graph, self.vectors), work, depth / LATENT_DEPTH)
 
@@ -113,19 +115,22 @@ class Scorer:
 
         def score(candidates: Candidates, view: View) -> list[Any]:
             knowledge, _, constraints = shared.value
-            readings = []
+            profiles, readings = profiles_of(candidates, view, knowledge, constraints), []
             for window in windows(len(candidates.audited), CHUNK_QUERIES):
                 chunk = candidates.window(window)
                 blind = chunk.audited | (draw(BLIND_SALT, chunk.queries.entities, chunk.queries.slices) < blind_share)
-                described = describe(chunk, view.graph, view.vectors, knowledge, constraints, blind)
+                described = describe(chunk, profiles[window], view.graph, view.vectors, knowledge, blind)
                 readings.append(read(Scored(chunk, described, knowledge, view.graph)))
             return readings
 
-        return (
-            batches.fetch(self.graph, lambda candidates, _: candidates.support.ids)
-            .fetch(self.vectors, with_examples)
-            .map(score)
-        )
+        if self.graph.shards is not None:
+            slices, shards = self.knowledge.slices, self.graph.shards.getNumPartitions()
+            batches = batches.ask(
+                self.graph.shards,
+                lambda candidates, view: requests(candidates, view, slices, shards),
+                lambda shard, request: request.answered(shard, shared.value[0], shared.value[2]),
+            )
+        return batches.fetch(self.vectors, with_examples).map(score)
 
 
 def _question(queries: Queries, view: View, knowledge: Knowledge) -> Question:

@@ -1,6 +1,7 @@
 """Awkward graphs: a hub and one huge predicate, thousands of predicates, and a billion triples."""
 
 import logging
+import re
 import sys
 import tempfile
 from contextlib import suppress
@@ -12,7 +13,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import functions as F
 
 import sparkrel
-from benchmarks.common import Targets
+from benchmarks.common import Targets, show
 from benchmarks.meter import GIB, Meter
 from benchmarks.peers import our_iteration
 from sparkrel import session
@@ -22,8 +23,8 @@ from sparkrel.progress import Stages
 from sparkrel.transport import Cluster
 
 PARTITIONS = 8
-# Below this, a task's time says more of the compiler and the collector than of its data.
-LEAST_SECONDS = 1
+# A smaller task says more of the compiler and the collector than of its data.
+LEAST = {"seconds": 1, "MiB": 8}
 
 
 def uniform(salt):
@@ -31,8 +32,8 @@ def uniform(salt):
 
 
 def skew(folder, check):
-    """One entity is in 30% of 2M triples, and one predicate has 80%. A small run warms the processes up first."""
-    spark = session.start({"spark.default.parallelism": str(PARTITIONS)})
+    """One entity is in 30% of 4M triples, and one predicate has 80%. A small run warms the processes up first."""
+    spark = session.start({"spark.default.parallelism": str(PARTITIONS), "spark.ui.retainedStages": "100000"})
     status, settings = (
         spark.sparkContext._jsc.sc().statusStore(),
         {"engine.broadcast_mb": 8, "predict.max_queries": 50_000},
@@ -49,18 +50,26 @@ def skew(folder, check):
 
     run(6_000, "small", **{"engine.broadcast_mb": 0.01, "engine.search": "indexed", "gate.enabled": False})
     first = spark.sparkContext._jsc.sc().dagScheduler().nextStageId()
-    run(2_000_000, "large", **{"gate.enabled": False})
-    ratios = []
+    run(4_000_000, "large", **{"gate.enabled": False})
+    ratios = {name: [] for name in LEAST}
+    show("Spark stage", "of", "tasks", "measure", "median", "largest", "ratio")
     for stage in range(first, spark.sparkContext._jsc.sc().dagScheduler().nextStageId()):
         with suppress(Py4JJavaError):
-            tasks = status.taskList(stage, 0, 1000)
-            seconds = [tasks.apply(n).duration().get() / 1000 for n in range(tasks.size())]
-            if len(seconds) >= PARTITIONS and max(seconds) >= LEAST_SECONDS:
-                ratios.append(
-                    (max(seconds) / np.median(seconds), max(seconds), stage, status.lastStageAttempt(stage).name())
-                )
-    print(*sorted(ratios)[-5:], sep="\n")
-    check(f"slowest task over the median, at worst of {len(ratios)} Spark stages", max(ratios)[0], most=3)
+            found = status.taskList(stage, 0, 1000)
+            tasks = [found.apply(n).taskMetrics().get() for n in range(found.size())]
+            for name, sizes in zip(LEAST, np.array([task_sizes(task) for task in tasks]).T, strict=False):
+                if len(sizes) >= PARTITIONS and sizes.max() >= LEAST[name]:
+                    ratios[name].append(sizes.max() / np.median(sizes))
+                    of = re.search(r"sparkrel (\w+)", status.lastStageAttempt(stage).description().get())[1]
+                    show(stage, of, len(sizes), name, np.median(sizes), sizes.max(), ratios[name][-1])
+    for name, some in ratios.items():
+        check(f"{name} of the largest task over the median, at worst of {len(some)} Spark stages", max(some), most=3)
+
+
+def task_sizes(task):
+    shuffle = task.shuffleReadMetrics()
+    moved = task.inputMetrics().bytesRead() + shuffle.localBytesRead() + task.shuffleWriteMetrics().bytesWritten()
+    return task.executorRunTime() / 1000, moved / 2**20
 
 
 def predicates(folder, check):

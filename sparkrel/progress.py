@@ -11,22 +11,27 @@ from pyspark import SparkContext
 log = logging.getLogger("sparkrel")
 
 REPORT_SECONDS = 20
+# What the Spark UI calls a job.
+DESCRIPTION = "spark.job.description"
 
 
 class Stages:
     def __init__(self, context: SparkContext) -> None:
         self.seconds: dict[str, float] = {}
-        self._tracker = context.statusTracker()
+        self._context, self._tracker = context, context.statusTracker()
 
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
         finished = threading.Event()
         threading.Thread(target=self._report, args=(name, started, finished), daemon=True).start()
+        before = self._context.getLocalProperty(DESCRIPTION)
+        self._context.setLocalProperty(DESCRIPTION, f"sparkrel {name}")
         try:
             yield
         finally:
             finished.set()
+            self._context.setLocalProperty(DESCRIPTION, before)  # type: ignore[arg-type]
         elapsed = time.perf_counter() - started
         self.seconds[name] = round(self.seconds.get(name, 0) + elapsed, 2)
         log.info("%s: done in %.1f s", name, elapsed, extra={"stage": name})

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy import sparse
 
 from sparkrel.arrays import Array, Columns, distinct, group_by, stack, windows
 from sparkrel.graph.encoded import Graph, both_ways
@@ -24,8 +25,10 @@ class Probes:
 
     watched: Array
     edges: Columns
-    known: Columns
-    """(probe, rival) for the rivals that are true answers too."""
+    known: sparse.csr_array
+    """Distinct queries × watched entities: which are true answers. Many probes may ask a hub's one query."""
+    queries: Array
+    """Each probe's row in `known`."""
 
     @classmethod
     def of(cls, graph: Graph) -> "Probes | None":
@@ -35,7 +38,8 @@ class Probes:
         edges = stack(collect_columns(both_ways(sample)))
         rivals = min(RIVALS, graph.shape.entities)
         watched = distinct(np.concatenate((np.arange(rivals), edges["entity"], edges["answer"])))
-        return cls(watched, edges, _known_answers(graph, edges, watched))
+        asked, queries = np.unique(np.column_stack((edges["entity"], edges["slice"])), axis=0, return_inverse=True)
+        return cls(watched, edges, _known_answers(graph, asked, watched), queries.ravel())
 
     def mean_reciprocal_rank(self, model: Model, rows: Array, relations: Array) -> float:
         entities, answers = (np.searchsorted(self.watched, self.edges[end]) for end in ("entity", "answer"))
@@ -52,20 +56,19 @@ class Probes:
             scores = asking[window] @ rows.T
             here = np.arange(len(scores))
             true = scores[here, answers[window], None]
-            known = slice(*np.searchsorted(self.known["probe"], (window.start, window.stop)))
-            scores[self.known["probe"][known] - window.start, self.known["rival"][known]] = -np.inf
+            scores[self.known[self.queries[window]].nonzero()] = -np.inf
             scores[here, entities[window]] = -np.inf
             ranks[window] = 1 + np.count_nonzero(scores >= true, axis=1)
         return float(np.mean(1 / ranks))
 
 
-def _known_answers(graph: Graph, edges: Columns, watched: Array) -> Columns:
+def _known_answers(graph: Graph, asked: Array, watched: Array) -> sparse.csr_array:
     def small(**columns: Array) -> DataFrame:
         return F.broadcast(graph.cluster.small_frame(pa.table(columns)))
 
-    probes = small(entity=edges["entity"], slice=edges["slice"], probe=np.arange(len(edges["slice"])))
+    queries = small(entity=asked[:, 0].copy(), slice=asked[:, 1].copy(), query=np.arange(len(asked)))
     rivals = small(answer=watched, rival=np.arange(len(watched)))
-    pairs = both_ways(graph.part(Part.TRAIN, Part.STOP)).join(probes, ["entity", "slice"]).join(rivals, "answer")
-    known = stack(collect_columns(pairs.select(F.col("probe").cast("short"), F.col("rival").cast("short"))))
-    order = np.argsort(known["probe"], kind="stable")
-    return {name: column[order] for name, column in known.items()}
+    pairs = both_ways(graph.part(Part.TRAIN, Part.STOP)).join(queries, ["entity", "slice"]).join(rivals, "answer")
+    known = stack(collect_columns(pairs.select(F.col("query").cast("short"), F.col("rival").cast("short"))))
+    ones = np.ones(len(known["query"]), bool)
+    return sparse.csr_array((ones, (known["query"], known["rival"])), (len(asked), len(watched)))

@@ -110,7 +110,7 @@ class Workload:
         routed = [size if size > budget else 0 for size in (self.adjacency_bytes, self.factor_bytes)]
         waves = count_waves(queries, self.cores, self.layout.blocks)
         work = queries * (PER_QUERY + search * scanned * (rank + 16) * PER_MULTIPLY_ADD)
-        fetched = queries * 8 * (bool(routed[0]) * 2000 + bool(routed[1]) * 4 * rank * 4)
+        fetched = queries * (bool(routed[0]) * 7000 + bool(routed[1]) * 64 * 4 * rank)
         return Cost(waves, work + 3 * waves * sum(routed) * PER_SCANNED_BYTE, fetched)
 
     def driver_bytes(self) -> float:

@@ -13,14 +13,14 @@ import numpy as np
 from sklearn.metrics import auc, precision_recall_curve
 
 import sparkrel
-from benchmarks.common import DATA, Targets, read_tsv
+from benchmarks.common import DATA, Targets, read_tsv, show
 from benchmarks.meter import GIB, Meter
 from sparkrel import session
 from sparkrel.synthetic.people import save
 from sparkrel.synthetic.planted import PREDICATE
 
 FREEBASE = DATA / "fb15k-237"
-PATH_SHAPES = 8
+PATH_SHAPES = 20
 
 
 def cora(folder, check):
@@ -40,11 +40,14 @@ def cora(folder, check):
 
 
 def iimb(folder, check):
-    """Every pair listed with defaults counts, also those within one graph and those of classes."""
+    """The pairs listed with defaults: all of them, and only those that an alignment of the two graphs could hold."""
     sparkrel.train(DATA / "iimb" / "00*.nt.gz", folder)
     truth = {tuple(sorted((s, o))) for s, _, o in read_tsv(DATA / "iimb" / "same-000-001.tsv.gz")}
     found = {(row.entity, row.duplicate) for row in sparkrel.resolve(folder).collect()}
-    check("IIMB 000 and 001: F1", 2 * len(found & truth) / (len(found) + len(truth)), least=0.95)
+    # The truth says nothing of pairs within one graph. The second one's individuals are all named item...
+    across = {pair for pair in found if sum("/item" in key for key in pair) == 1}
+    for name, pairs in (("all pairs", found), ("pairs across the graphs", across)):
+        check(f"IIMB 000 and 001, {name}: F1", 2 * len(pairs & truth) / (len(pairs) + len(truth)), least=0.95)
 
 
 def taxonomy(folder, check):
@@ -134,6 +137,7 @@ def two_hops(store, check, known, test):
             onward[s].add(p)
     draw, ours, baseline = random.Random(0), [], []
     shapes = dict.fromkeys((p, draw.choice(sorted(onward[o]))) for _, p, o in draw.sample(test, 200) if onward[o])
+    show("p", "q", "objects of q", "subjects judged", "MRR", "baseline's")
     for p, q in list(shapes)[:PATH_SHAPES]:
         found = defaultdict(list)
         answers = sparkrel.query(store, f"SELECT ?x ?z {{ ?x <{p}> ?y . ?y <{q}> ?z }}").select("x", "z")
@@ -147,6 +151,7 @@ def two_hops(store, check, known, test):
         if reciprocals:
             for figures, figure in zip((ours, baseline), np.mean(reciprocals, axis=0), strict=True):
                 figures.append(figure)
+            show(p, q, len(frequent), len(reciprocals), ours[-1], baseline[-1])
     check(
         f"two hops, {len(ours)} shapes: MRR {np.mean(ours):.3f} over {np.mean(baseline):.3f}",
         np.mean(ours) / np.mean(baseline),

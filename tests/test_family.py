@@ -141,9 +141,10 @@ def test_attributes_inform_links_are_predicted_when_asked_for_and_are_forgotten(
         >= {row[end] for row in published for end in ("subject", "object")}
     )
     assert MARK not in str([rows_of(tmp_path / name) for name in ("predictions", "rules", "metrics")])
-    answers = sparkrel.predict(tmp_path, frame(spark, [("p59", "bio", "?")]), top_k=3).collect()
-    assert {(row.object, row.object_kind) for row in answers} == {
-        (f'"{word}"', "literal") for word in ("a", "keen", "judge")
-    }
+    for predicate in ("bio", "?"):
+        answers = sparkrel.predict(tmp_path, frame(spark, [("p59", predicate, "?")]), top_k=3, predicates="bio")
+        assert {(row.object, row.object_kind) for row in answers.collect()} == {
+            (f'"{word}"', "literal") for word in ("a", "keen", "judge")
+        }
     sparkrel.forget(tmp_path, spark.createDataFrame([("p10",), ("p11",)], "entity string"))
     assert "secretive" not in str([rows_of(table) for table in tmp_path.iterdir()])

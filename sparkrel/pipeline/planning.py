@@ -74,13 +74,11 @@ def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings
     stages = work.stages()
     workers = machines.cores * work.worker_bytes()
     heap = min(machines.cores * HEAP_PER_CORE, (machines.memory or math.inf) - workers)
-    problems = []
-    if heap < machines.cores * HEAP_PER_CORE / 3:
-        needed = workers + machines.cores * HEAP_PER_CORE / 3
-        problems.append(
-            f"Each executor needs {needed / GIB:.1f} GiB. "
-            "Give it more memory or fewer cores, or lower --rank or engine.broadcast_mb."
-        )
+    least_heap = machines.cores * HEAP_PER_CORE / 3
+    problem = (
+        f"Each executor needs {(workers + least_heap) / GIB:.1f} GiB. "
+        "Give it more memory or fewer cores, or lower --rank or engine.broadcast_mb."
+    )
 
     def whole(size: float) -> str:
         return f"{math.ceil(size / GIB)}g"
@@ -105,8 +103,8 @@ def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings
         "minutes": round(float(sum(cost.seconds(cores) for cost in stages.values())) / 60, 1),
         **{f"{name}_gib": round(float(size) / GIB, 2) for name, size in sizes.items()},
         "spark_submit": flags,
-        "fits": not problems,
-        "problem": problems[0] if problems else None,
+        "fits": bool(heap >= least_heap),
+        "problem": problem if heap < least_heap else None,
         "stages": {
             name: {"seconds": round(cost.seconds(cores)), "shuffle_gib": round(float(cost.shuffled) / GIB, 2)}
             for name, cost in stages.items()

@@ -69,8 +69,7 @@ def publish(
             predictions, counts = _predict(job, trained, asked, excluded)
         with job.stage("publish"):
             publish_tables(store, run, _tables(job, trained) | {"predictions": predictions}, turn)
-            if asked is not None:
-                counts["predictions"] = store["predictions"].read().count()
+            counts["predictions"] = store["predictions"].read().count()
     except Superseded as newer:
         log.warning(
             "Run %s is not published: the newer run %s is. To go back, use `rollback` or --force.", run.run_id, newer
@@ -116,8 +115,7 @@ def _predict(
         rows, counts = answer_defaults(scorer, trained.graph, settings)
     else:
         rows, counts = answer_queries(scorer, trained.graph, without_forgotten(job.store, queries), settings)
-    expected = counts.get("predictions", counts["queries"] * settings.top_k)
-    return clustered(stamped(job.store, rows), "subject", expected), counts
+    return clustered(stamped(job.store, rows), "subject", counts["queries"] * settings.top_k), counts
 
 
 def _tables(job: Job, trained: Trained) -> dict[str, DataFrame]:

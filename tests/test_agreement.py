@@ -1,0 +1,64 @@
+"""The score of a pair of entities, beside a naive one."""
+
+import numpy as np
+import pytest
+
+from sparkrel.analysis import agreement
+from sparkrel.analysis.agreement import LOOK_ALIKES, LookAlikes, Weights
+from sparkrel.engine.blocks import directed
+from sparkrel.graph.adjacency import Adjacency
+
+ENTITIES, PREDICATES = 30, 3
+EVERYONE = np.arange(ENTITIES)
+
+
+def graph_of(triples):
+    return Adjacency.of(EVERYONE, directed(dict(zip("spo", np.array(triples).T, strict=True))))
+
+
+def look_alikes(shares):
+    """From an entities × entities matrix."""
+    ids = np.argsort(-shares, axis=1)[:, :LOOK_ALIKES]
+    return LookAlikes(EVERYONE, agreement.as_look_alikes(ids, np.take_along_axis(shares, ids, 1)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scores_and_the_sums_of_best_matches_equal_a_naive_count(seed):
+    random = np.random.default_rng(seed)
+    triples = np.unique(random.integers(0, (ENTITIES, PREDICATES, ENTITIES), (150, 3)), axis=0)
+    shares = random.uniform(0.1, 0.9, (ENTITIES,) * 2) * (random.random((ENTITIES,) * 2) < 0.2) * (1 - np.eye(ENTITIES))
+    weights = Weights(EVERYONE + 1, random.uniform(1, 5, ENTITIES), -1, random.uniform(0.5, 2, 2 * PREDICATES))
+    ends = {(e, k): [] for e in EVERYONE for k in range(2 * PREDICATES)}
+    for s, p, o in triples:
+        ends[s, 2 * p].append(o)
+        ends[o, 2 * p + 1].append(s)
+
+    def in_slice(mine, theirs):
+        own, other = (weights.rarities[some].sum() / max(len(some), 1) ** 0.5 for some in (mine, theirs))
+        if not (mine and theirs):
+            return 0, own + other
+        alike = (shares + np.eye(ENTITIES))[np.ix_(mine, theirs)]
+        best, matches = alike.max(axis=1), np.array(theirs)[alike.argmax(axis=1)]
+        agreed = best @ weights.rarities[mine] / len(mine) ** 0.5
+        return agreed + min(best @ weights.rarities[matches] / len(theirs) ** 0.5, other), own + other
+
+    def naive(x, y):
+        return np.array([in_slice(ends[x, k], ends[y, k]) for k in range(2 * PREDICATES)]).T
+
+    others = (EVERYONE[:, None] + np.arange(1, 6)) % ENTITIES
+    ids, scores, sums = agreement.compare(graph_of(triples), look_alikes(shares), weights, EVERYONE, others)
+    for x in EVERYONE:
+        agreed, total = np.array([naive(x, y) @ weights.slices for y in ids[x]]).T
+        assert scores[x] == pytest.approx(agreed / (total + weights.rarities[-1]), abs=1e-4)
+    assert (np.sort(ids) == np.sort(others)).all()
+    assert (np.diff(scores) <= 0).all()
+    assert sums == pytest.approx(sum(naive(x, ids[x, 0]) for x in EVERYONE), rel=1e-3)
+
+
+def test_entities_that_share_a_neighbour_or_its_look_alike_are_proposed_once():
+    graph = graph_of([(0, 0, 10), (1, 0, 10), (2, 0, 11), (3, 0, 12), (4, 1, 10), (5, 0, 10)])
+    shares = np.zeros((ENTITIES,) * 2)
+    shares[10, 11] = 0.5
+    weights = Weights(EVERYONE + 1, np.ones(ENTITIES), -1, np.ones(2 * PREDICATES))
+    (found,) = agreement.with_proposals(graph, look_alikes(shares), weights, np.array([0]), np.array([[5, -1]]))
+    assert sorted(found[found >= 0]) == [1, 2, 5]

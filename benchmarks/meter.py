@@ -64,7 +64,10 @@ class Meter(logging.Handler):
         driver = psutil.Process()
         while not self._done.wait(0.5):
             with suppress(psutil.Error):
-                sizes = [(child.name(), child.memory_info().rss) for child in driver.children(recursive=True)]
-                own, worker = driver.memory_info().rss, max((size for name, size in sizes if name != "java"), default=0)
-                now = own + sum(size for _, size in sizes), own, worker, self._disk()
+                sizes = [(child.memory_info().rss, child.exe()) for child in driver.children(recursive=True)]
+                # A process that the JVM is just starting shares its memory, which must count once.
+                jvm = max((size for size, program in sizes if program.endswith("java")), default=0)
+                workers = [size for size, program in sizes if "python" in program]
+                own = driver.memory_info().rss
+                now = own + jvm + sum(workers), own, max(workers, default=0), self._disk()
                 self._peaks = dict(zip(SIZES, map(max, self._peaks.values(), now), strict=True))

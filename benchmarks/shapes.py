@@ -24,7 +24,7 @@ from sparkrel.transport import Cluster
 
 PARTITIONS = 8
 # A smaller task says more of the compiler and the collector than of its data.
-LEAST = {"seconds": 1, "MiB": 8}
+LEAST = {"seconds": 0.5, "MiB": 8}
 
 
 def uniform(salt):
@@ -59,6 +59,8 @@ def skew(folder, check):
             tasks = [found.apply(n).taskMetrics().get() for n in range(found.size())]
             for name, sizes in zip(LEAST, np.array([task_sizes(task) for task in tasks]).T, strict=False):
                 if len(sizes) >= PARTITIONS and sizes.max() >= LEAST[name]:
+                    # A stage may line up two inputs of different sizes, each in that many tasks.
+                    sizes = np.sort(sizes)[-PARTITIONS:]
                     ratios[name].append(sizes.max() / np.median(sizes))
                     of = re.search(r"sparkrel (\w+)", status.lastStageAttempt(stage).description().get())[1]
                     show(stage, of, len(sizes), name, np.median(sizes), sizes.max(), ratios[name][-1])
@@ -81,13 +83,14 @@ def predicates(folder, check):
 
 def billion(_, check):
     """The engine alone, on dense integer ids that Spark makes as it goes: 100 distinct triples for each entity."""
-    triples, entities = 10**9, 10**7
+    triples = int(float(sys.argv[2])) if sys.argv[2:] else 10**9
+    entities = triples // 100
     with (
         Cluster(session.start()) as cluster,
         Meter(cluster.spark),
         Stages(cluster.context)("blocks, start and one iteration"),
     ):
-        rows = cluster.spark.range(triples, numPartitions=200).select(
+        rows = cluster.spark.range(triples, numPartitions=triples // 5_000_000).select(
             (F.col("id") / 100).cast("int").alias("s"),
             (F.col("id") % 100).cast("int").alias("p"),
             (entities * uniform(0) ** 2).cast("int").alias("o"),
@@ -96,7 +99,7 @@ def billion(_, check):
         shape = typical_shape(triples, entities, 100)
         shape = replace(shape, counts=np.tile((entities, 0, 0, 0), (100, 1)))
         seconds, _ = our_iteration(Graph(cluster, shape, None, rows), "rescal", 4, 1, warm_up=False)
-    check("seconds of a rescal iteration at rank 4 on 1,000,000,000 triples", seconds)
+    check(f"seconds of a rescal iteration at rank 4 on {triples:,} triples", seconds)
 
 
 if __name__ == "__main__":

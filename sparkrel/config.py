@@ -102,7 +102,7 @@ class PredictSettings(Section):
 
 
 class AnalysisSettings(Section):
-    duplicate_score: float = Field(default=0.4, ge=0, le=1)
+    duplicate_score: float = Field(default=0.6, ge=0, le=1)
     duplicate_margin: float = Field(default=0.98, ge=0, le=1)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from sparkrel.analysis import agreement
 from sparkrel.analysis.agreement import LOOK_ALIKES, LookAlikes, Weights
+from sparkrel.config import AnalysisSettings
 from sparkrel.engine.blocks import directed
 from sparkrel.graph.adjacency import Adjacency
 
@@ -49,10 +50,21 @@ def test_scores_and_the_sums_of_best_matches_equal_a_naive_count(seed):
     ids, scores, sums = agreement.compare(graph_of(triples), look_alikes(shares), weights, EVERYONE, others)
     for x in EVERYONE:
         agreed, total = np.array([naive(x, y) @ weights.slices for y in ids[x]]).T
-        assert scores[x] == pytest.approx(agreed / (total + weights.rarities[-1]), abs=1e-4)
+        own = [in_slice(ends[x, k], [])[1] for k in range(2 * PREDICATES)]
+        doubt = weights.rarities[-1] * np.average(weights.slices, weights=own)
+        assert scores[x] == pytest.approx(agreed / (total + doubt), abs=1e-4)
     assert (np.sort(ids) == np.sort(others)).all()
     assert (np.diff(scores) <= 0).all()
     assert sums == pytest.approx(sum(naive(x, ids[x, 0]) for x in EVERYONE), rel=1e-3)
+
+
+def test_a_common_type_alone_makes_no_duplicates_however_well_types_agree():
+    graph, rarities = graph_of([(n, 0, 0) for n in EVERYONE[1:]]), np.log1p(ENTITIES / np.where(EVERYONE, 1, 29))
+    weights = Weights(EVERYONE + 1, rarities, -1, np.full(2 * PREDICATES, 100.0))
+    _, scores, _ = agreement.compare(
+        graph, look_alikes(np.zeros((ENTITIES,) * 2)), weights, np.array([1]), np.array([[2]])
+    )
+    assert 0 < scores[0, 0] < AnalysisSettings().duplicate_score / 2
 
 
 def test_entities_that_share_a_neighbour_or_its_look_alike_are_proposed_once():

@@ -139,6 +139,7 @@ def test_a_seed_reproduces_a_run_whatever_the_test_triples_and_the_session_is_le
     sparkrel.train(frame(spark, facts[100:]), tmp_path / "c", seed=1, settings=QUICK)
     assert spark.sql("SET").where("key NOT LIKE '%lastCommitVersionInSession'").collect() == settings
     assert cached_rdds(spark) <= cached
+    assert spark.sparkContext.getLocalProperty("spark.job.description") is None
     first, second = (
         {
             (*triple(row), row["predicted"], row["rank"], row["probability"])

@@ -1,14 +1,17 @@
 import gc
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pyspark.sql import functions as F
 
 from sparkrel.config import EngineSettings, ModelSettings
 from sparkrel.engine.blocks import OWN, assemble, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import SPREAD, Layout, choose_model, plan_layout
+from sparkrel.engine.stopping import Probes
 from sparkrel.engine.trainer import Trainer
 from sparkrel.graph.encoded import Shape
 from sparkrel.models import MODELS
@@ -135,6 +138,21 @@ def test_a_hub_with_a_third_of_all_edges_leaves_the_blocks_even(cluster):
     work = [sum(len(edges.answers) for edges in (block.edges, block.hub_edges, block.home_edges)) for block in blocks]
     assert layout.hubs == 1
     assert max(work) < 1.3 * np.median(work)
+
+
+def test_the_stopping_test_filters_known_answers_and_keeps_a_hubs_query_once(small):
+    graph = replace(small[0], shape=replace(small[0].shape, counts=small[0].shape.counts + np.array([0, 20, 0, 0])))
+    graph = replace(graph, triples=graph.triples.withColumn("part", ((F.col("s") + F.col("o")) % 2).cast("byte")))
+    probes, model = Probes.of(graph), choose_model(graph.shape, ModelSettings(rank=RANK))
+    rows, relations = model.initial_rows(np.arange(graph.shape.entities)), model.initial_relations()
+    edges = list(zip(*(probes.edges[name] for name in ("entity", "slice", "answer")), strict=True))
+    reciprocals = []
+    for entity, k, answer in edges:
+        scores, known = rows[entity] @ model.matrix(relations, k) @ rows.T, small[1][k >> 1]
+        rivals = ((known.T if k & 1 else known)[entity] == 0) & (np.arange(len(rows)) != entity)
+        reciprocals.append(1 / (1 + np.count_nonzero(scores[rivals] >= scores[answer])))
+    assert probes.mean_reciprocal_rank(model, rows, relations) == pytest.approx(np.mean(reciprocals))
+    assert probes.known.shape[0] == len({edge[:2] for edge in edges}) < len(edges)
 
 
 def test_ids_past_two_to_the_31_reach_their_rows():

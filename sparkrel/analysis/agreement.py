@@ -193,13 +193,14 @@ def _score(
     """Unless `sums` is empty, it also adds up what agrees by slice, for entities with one candidate each."""
     for i in range(len(entities)):
         row, counted = row_of(graph.ids, entities[i]), sums.shape[1] > 0 and others[i, 0] >= 0
-        # As if one rare edge disagreed, so that two entities of which little is known don't count as the same.
-        own_weight = weights.rarities[-1]
+        own_weight = plain_weight = 0.0
         for group in range(graph.group_starts[row], graph.group_starts[row + 1]):
             weight = _weight(graph, weights, group)
-            own_weight += weights.slices[graph.slices[group]] * weight
+            own_weight, plain_weight = own_weight + weights.slices[graph.slices[group]] * weight, plain_weight + weight
             if counted:
                 sums[1, graph.slices[group]] += weight
+        # As if one rare edge disagreed, so that two entities of which little is known don't count as the same.
+        own_weight += weights.rarities[-1] * own_weight / max(plain_weight, 1e-9)
         for column in range(others.shape[1]):
             if others[i, column] >= 0:
                 other_row, agreed, total = row_of(graph.ids, others[i, column]), 0.0, own_weight
@@ -211,4 +212,4 @@ def _score(
                     if counted:
                         sums[0, k] += common
                         sums[1, k] += weight
-                scores[i, column] = agreed / total
+                scores[i, column] = agreed / max(total, 1e-9)

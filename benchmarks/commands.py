@@ -119,9 +119,10 @@ def blas_rate():
     return 2048**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(3))
 
 
-def multiply_adds(name, queries, run):
+def multiply_adds(name, queries, store):
     """A weighted iteration has 24 products with R for each query, and a graph at most two queries for each triple."""
-    entities, rank, asked = run["entities"], run["rank"], queries(run) if queries else 0
+    run = json.loads(read_delta(store / "runs", "details")["details"][0].as_py())
+    entities, rank, asked = run["entities"], run["rank"], queries(run)
     indexed = entities >= MIN_INDEXED_ENTITIES and asked * entities * rank > EXACT_WORK
     training = run["iterations"] * 24 * 2 * run["triples"] * rank**2 if name == "run" else 0
     return training + asked * rank * (scanned_entities(entities) if indexed else entities)
@@ -140,12 +141,13 @@ def main(folder):
     show("interface", "command", "seconds", "floor", "ratio")
     for interface in given.interfaces:
         store = folder / "store"
-        seconds = {name: interfaces[interface](name, options) for name, options, _ in calls(folder, store)}
-        run = json.loads(read_delta(store / "runs", "details")["details"][0].as_py())
-        for name, _, queries in calls(folder, store):
-            floor = (warm if interface == "api" else cold) + multiply_adds(name, queries, run) / rate
-            ratios[f"{name} by {interface}"] = seconds[name] / floor
-            show(interface, name, f"{seconds[name]:.1f}", f"{floor:.1f}", f"{seconds[name] / floor:.1f}")
+        for name, options, queries in calls(folder, store):
+            seconds = interfaces[interface](name, options)
+            floor = (warm if interface == "api" else cold) + (
+                multiply_adds(name, queries, store) if queries else 0
+            ) / rate
+            ratios[f"{name} by {interface}"] = seconds / floor
+            show(interface, name, f"{seconds:.1f}", f"{floor:.1f}", f"{seconds / floor:.1f}")
         shutil.rmtree(store)
     worst = max(ratios, key=ratios.get)
     check(f"time over floor, at worst ({worst})", ratios[worst], most=3)

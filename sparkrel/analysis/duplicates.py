@@ -53,11 +53,9 @@ def find(job: Job, run: Opened, type_key: str | None) -> DataFrame:
     scored = cluster.keep(scored.groupBy("a", "b").agg(F.max("score").alias("score")))
     best = scored.select(F.explode(F.array("a", "b")).alias("end"), "score").groupBy("end").max("score")
     # Look-alikes are many, but a duplicate stands out from both ends.
+    stands_out = F.col("score") >= settings.duplicate_margin * F.col("best")
     for end in "ab":
-        scored = scored.join(best.toDF(end, "best"), end).where(
-            F.col("score") >= settings.duplicate_margin * F.col("best")
-        )
-        scored = scored.drop("best")
+        scored = scored.join(best.toDF(end, "best"), end).where(stands_out).drop("best")
     return _named(graph, cluster.keep(scored))
 
 
@@ -84,15 +82,15 @@ def _score(job: Job, run: Opened, members: DataFrame) -> RDD:
         shares = best.scores * (np.arange(depth) < LATENT_LOOK_ALIKES)
         return {"entity": entities, "ids": best.ids, "alike": agreement.as_look_alikes(best.ids, shares)}
 
-    edges = run.edges(job.settings)
+    edges, nothing = run.edges(job.settings), np.zeros((2, graph.shape.slices))
     rows = Space(job, run, members).nearest(members.select(F.col("id").alias("entity")), count, depth, by_factors)
     for _ in range(ROUNDS):
         with job.cluster.scope() as scratch:
             tables = edges, _look_alikes(scratch, run.layout, rows, job.settings.engine.broadcast_mb)
             work = partial(_round, weights=weights, depth=depth)
             results = in_waves(job.cluster, rows, count, tables, work, depth / 8)
-        sums = each(results, lambda _, parts: sum(sums for _, sums in parts))
-        rows, weights = results.mapValues(itemgetter(0)), weights.learning(combine(sums, np.add) + np.zeros((2, 1)))
+        sums = each(results, lambda _, parts: sum((sums for _, sums in parts), nothing))
+        rows, weights = results.mapValues(itemgetter(0)), weights.learning(combine(sums, np.add))
     return rows
 
 
@@ -111,12 +109,7 @@ def _round(batches: Batches, weights: Weights, depth: int) -> Batches:
         ids, scores = ids[:, :depth], scores[:, :depth]
         # The best match counts for more than its score says, as the rest of its edges may be noise.
         shares = scores / np.maximum(scores[:, :1], 1e-9) * np.sqrt(scores)
-        return {
-            "entity": rows["entity"],
-            "ids": ids,
-            "scores": scores,
-            "alike": agreement.as_look_alikes(ids, shares),
-        }, sums
+        return rows | {"ids": ids, "scores": scores, "alike": agreement.as_look_alikes(ids, shares)}, sums
 
     return (
         batches.fetch(edges, lambda rows, _: rows["entity"])

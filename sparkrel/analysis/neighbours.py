@@ -47,10 +47,10 @@ class Space:
             return asked._replace(floors=np.zeros_like(asked.floors))
 
         def work(batches: Batches) -> Batches:
-            batches, indexed = batches.fetch(self.vectors, lambda rows, _: rows["entity"]), search.is_indexed(count)
+            batches = batches.fetch(self.vectors, lambda rows, _: rows["entity"])
             return search.top(batches, question, depth, indexed, lambda rows, best, _: then(rows["entity"], best))
 
-        search = self._search
+        search, indexed = self._search, self._search.is_indexed(count)
         return in_waves(search.cluster, columns_of(entities), count, (self.vectors,), work, max(1, depth / 64))
 
 

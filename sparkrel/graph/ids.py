@@ -44,6 +44,7 @@ def encode(
                 break
         partitions, degrees, sizes, _ = np.array(census, np.int64).T
         is_link = F.col("p") < sum(not key.startswith(MARK) for key in predicates)
+        # Without attributes, the degrees tell the count.
         links = hashed.where(is_link).count() if predicates[-1].startswith(MARK) else int(degrees @ sizes) // 2
         holdout = holdout.sized(links, settings)
         part = F.when(is_link, holdout.part(F.col("ticket"), F.col("given"))).otherwise(Part.TRAIN.value)

@@ -109,11 +109,11 @@ def _examples(rows: Columns, view: View) -> tuple[Array, Array]:
 
 
 def _nearest_examples(rows: Columns, view: View) -> Columns:
-    lacking, examples = _examples(rows, view)
+    (lacking, examples), ends = _examples(rows, view), _ends(rows)
     for window in windows(len(lacking), 1024):
         which, found = lacking[window], examples[window]
         row, side, _ = np.nonzero(found >= 0)
-        replaced = unit(view.vectors.of(np.column_stack((rows["answer"][which], rows["entity"][which]))))
+        replaced = unit(view.vectors.of(ends[window]))
         cosines = np.full(found.shape, -np.inf)
         cosines[found >= 0] = np.einsum("ij,ij->i", unit(view.vectors.of(found[found >= 0])), replaced[row, side])
         side, place = np.divmod(cosines.reshape(len(which), -1).argmax(axis=1), EXAMPLES)

@@ -52,6 +52,7 @@ def evaluate(scorer: Scorer, graph: Graph, triples: DataFrame, split: str) -> li
         return totals
 
     edges = both_ways(triples.where(seen), "judged")
+    # A query with no judged answer needs no scoring.
     matters = F.max("judged").over(Window.partitionBy("entity", "slice"))
     rows = scorer.cluster.keep(columns_of(edges.withColumn("matters", matters).where("matters").drop("matters")))
     readings = scorer.run(rows, 2 * int(counts[:, 0].sum()), add_up)

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from pyspark.errors import AnalysisException
 
 import sparkrel
 from sparkrel import GateError, InputError
 from sparkrel.store.results import Superseded, publish_tables
 from sparkrel.store.runs import find_run
-from sparkrel.store.tables import PUBLISHED, Store
+from sparkrel.store.tables import PUBLISHED, Store, Table
 from sparkrel.synthetic.people import save, true_facts
 from tests.helpers import QUICK, files_of, frame, rows_of, triple
 
@@ -139,6 +140,19 @@ def test_an_older_run_never_replaces_a_newer_one_even_past_the_first_check(spark
     with pytest.raises(Superseded):
         publish_tables(tables, slow, dict.fromkeys(PUBLISHED, spark.range(1)), slow.started_at)
     assert published_ids(store) == {"fast"}
+
+
+def test_a_writer_that_loses_the_race_to_create_a_table_writes_to_the_winners(spark, tmp_path, monkeypatch):
+    table = Table.at(spark, tmp_path)
+
+    def lose(*_):
+        monkeypatch.undo()
+        table.replace_run("winner", spark.range(1))
+        raise AnalysisException("[DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION] Cannot create table")
+
+    monkeypatch.setattr(Table, "_creator", lose)
+    table.replace_run("loser", spark.range(1))
+    assert sorted(row["run_id"] for row in rows_of(tmp_path)) == ["loser", "winner"]
 
 
 def test_two_runs_at_once_on_a_new_store_neither_mix_nor_lose_rows(spark, tmp_path):

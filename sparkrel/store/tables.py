@@ -28,6 +28,8 @@ CONFLICTS = (
     "MetadataChanged",
     "METADATA_CHANGED",
     "ALREADY_EXISTS",
+    # Another writer made the table while this one was about to.
+    "NON_EMPTY_LOCATION",
 )
 # Readers outside Spark lack some of the features that a platform may turn on by default.
 PROPERTIES = {OWNER: str(FORMAT_VERSION), "delta.enableDeletionVectors": "false"}

@@ -29,8 +29,6 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
     "PYSPARK_PYTHON": sys.executable,
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARKREL_DRIVER_MEMORY": "2g",
-    # These JVMs end before the optimizing compiler would repay its time.
-    "SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
     # These jobs are too short for the optimizing compiler to pay.
     "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
 }

@@ -1,4 +1,4 @@
-"""Times every command through each interface, beside its floor, on a nearly bipartite graph that nothing was tuned to.
+"""Times the commands through each interface, beside its floor, on a nearly bipartite graph that nothing was tuned to.
 
 The floor is a bare Spark process that reads the graph and writes it as Delta, plus the command's matrix products at
 this machine's BLAS speed. The API is timed in a warm session, so its floor has no start.
@@ -10,8 +10,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from pyspark.sql import functions as F
@@ -22,7 +22,7 @@ from benchmarks.peers import timed
 from benchmarks.shapes import uniform
 from sparkrel import session
 from sparkrel.ranking.index import scanned_entities
-from sparkrel.ranking.search import EXACT_WORK, MIN_INDEXED_ENTITIES
+from sparkrel.ranking.search import needs_index
 
 JOBS = Path(__file__).parents[1] / "jobs"
 TASTES = 20
@@ -107,11 +107,8 @@ def by_job(name, options):
 
 
 def by_api(name, options):
-    started = time.perf_counter()
-    result = getattr(sparkrel, name.replace("-", "_"))(**options)
-    if hasattr(result, "take"):
-        result.take(50)
-    return time.perf_counter() - started
+    seconds, result = timed(lambda: getattr(sparkrel, name.replace("-", "_"))(**options))
+    return seconds + (timed(lambda: result.take(50))[0] if hasattr(result, "take") else 0)
 
 
 def blas_rate():
@@ -123,7 +120,7 @@ def multiply_adds(name, queries, store):
     """A weighted iteration has 24 products with R for each query, and a graph at most two queries for each triple."""
     run = json.loads(read_delta(store / "runs", "details")["details"][0].as_py())
     entities, rank, asked = run["entities"], run["rank"], queries(run)
-    indexed = entities >= MIN_INDEXED_ENTITIES and asked * entities * rank > EXACT_WORK
+    indexed = needs_index(SimpleNamespace(entities=entities, rank=rank), asked, "auto")
     training = run["iterations"] * 24 * 2 * run["triples"] * rank**2 if name == "run" else 0
     return training + asked * rank * (scanned_entities(entities) if indexed else entities)
 

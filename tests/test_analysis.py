@@ -8,6 +8,7 @@ import pytest
 
 import sparkrel
 from sparkrel import InputError
+from sparkrel.analysis import labels
 from sparkrel.analysis.sparql import parse
 from sparkrel.arrays import unit
 from sparkrel.synthetic.people import COUNTRIES, true_facts
@@ -89,18 +90,32 @@ def test_resolve_scores_every_candidate_alike_with_edges_routed(people):
 
 
 def test_classify_gives_missing_types_with_their_superclasses_and_none_that_is_known(library, people):
-    labels = defaultdict(list)
+    given = defaultdict(list)
     for row in sparkrel.classify(library).collect():
-        labels[row.entity].append(row.label)
-    assert (labels["b0"][:3], labels["b1"][:3], labels["b2"][0]) == (
+        given[row.entity].append(row.label)
+    assert (given["b0"][:3], given["b1"][:3], given["b2"][0]) == (
         ["Novel", "Fiction", "Book"],
         ["Poem", "Fiction", "Book"],
         "Atlas",
     )
-    assert not {"Novel", "Fiction", "Book"} & set(labels["b3"])
-    assert {label for some in labels.values() for label in some} <= {"Novel", "Poem", "Atlas", "Fiction", "Book"}
+    assert not {"Novel", "Fiction", "Book"} & set(given["b3"])
+    assert {label for some in given.values() for label in some} <= {"Novel", "Poem", "Atlas", "Fiction", "Book"}
     with pytest.raises(InputError, match="with --predicates"):
         sparkrel.classify(people.store)
+
+
+@pytest.mark.parametrize("scanned", [labels.SCANNED_LABELS, 0])
+def test_classify_agrees_with_predict_and_makes_one_guess_where_nothing_is_likely(spark, people, monkeypatch, scanned):
+    monkeypatch.setattr(labels, "SCANNED_LABELS", scanned)
+    queries = frame(spark, [(key, "bornIn", "?") for key in people.unborn])
+    predicted = {row.subject: row for row in sparkrel.predict(people.store, queries, top_k=1).collect()}
+    rows = sparkrel.classify(people.store, predicates=["bornIn"], settings={"predict.min_probability": 0.95}).collect()
+    guesses = [row for row in rows if row.entity in predicted]
+    assert sorted(row.entity for row in guesses) == sorted(predicted)
+    assert np.mean([row.label == predicted[row.entity].object for row in guesses]) > 0.95
+    assert np.mean([abs(row.probability - predicted[row.entity].probability) for row in guesses]) < 0.01
+    assert "Japan" in {row.entity for row in rows}
+    assert all(row.probability >= 0.95 for row in rows if row.known_answers)
 
 
 def test_the_taxonomy_is_a_tree_that_sets_people_cities_and_employers_apart(people):

@@ -1,22 +1,30 @@
 """Missing types and labels. A class is never less likely than a subclass of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from sparkrel.analysis.neighbours import chosen_entities
+from sparkrel.arrays import stack
+from sparkrel.engine.lookup import Vectors
 from sparkrel.errors import InputError
-from sparkrel.graph.encoded import constant_list
+from sparkrel.graph.encoded import Graph, constant_list
 from sparkrel.graph.ontology import numbers_of, pairs_of, reachable
-from sparkrel.pipeline.answers import best_answers, wanted_slices
+from sparkrel.pipeline.answers import explained, wanted_slices
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, full_scorer
 from sparkrel.pipeline.wording import Wording, belief
-from sparkrel.transport import columns_of
+from sparkrel.ranking.explain import label_rows
+from sparkrel.ranking.scorer import Scorer
+from sparkrel.transport import collect_columns, columns_of
 
 # Some of the best answers turn out to be no class, or to follow from a known one.
 SPARE_ANSWERS = 6
+# Scanning more labels than this would take longer than searching all entities through the index.
+SCANNED_LABELS = 20_000
 
 
 def predict(
@@ -34,9 +42,10 @@ def predict(
     if keys is None:
         chosen = chosen.join(above.select(F.col("start").alias("entity")), "entity", "anti")
     queries = keep(chosen.withColumn("slice", F.explode(constant_list([2 * p for p in numbers], "int"))))
-    scorer = full_scorer(trained, job.settings, excluded)
-    rows = best_answers(scorer, columns_of(queries), queries.count(), settings.top_k + SPARE_ANSWERS, None)
-    rows = rows.withColumns(
+    scorer = _among_labels(full_scorer(trained, job.settings, excluded), graph, above.select("start").distinct())
+    depth = settings.top_k + SPARE_ANSWERS
+    read = partial(label_rows, count=depth, min_probability=settings.min_probability)
+    rows = explained(scorer, columns_of(queries), queries.count(), read, depth).withColumns(
         {"belief": belief(trained.knowledge), "p": F.shiftright("slice", 1), "start": F.col("answer")}
     )
     rows = rows.where((F.col("belief") >= settings.min_probability) | (F.col("known_answers") == 0))
@@ -63,6 +72,15 @@ def predict(
         explanation,
         "evidence",
     )
+
+
+def _among_labels(scorer: Scorer, graph: Graph, labels: DataFrame) -> Scorer:
+    """Keeps the factors from proposing answers that are no labels, which would be most of them."""
+    if not 0 < labels.count() <= SCANNED_LABELS:
+        return scorer
+    rows = graph.entities.select("id", "factors").join(F.broadcast(labels.toDF("id")), "id")
+    vectors = Vectors(*stack(collect_columns(rows)).values())
+    return replace(scorer, search=scorer.search.among(vectors.take(vectors.ids.argsort())))
 
 
 def _label_predicates(job: Job, trained: Trained, named: Sequence[str] | None) -> list[int]:

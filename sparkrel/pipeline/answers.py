@@ -139,7 +139,7 @@ def score_triples(scorer: Scorer, graph: Graph, triples: DataFrame | None) -> Da
 def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
     """Scores each triple from both ends, and keeps the end that finds it likelier, as `predicted_triples` does."""
     edges = both_ways(triples).withColumnRenamed("answer", "forced")
-    rows = with_triple_ends(_answer(scorer, columns_of(edges), 2 * count, explain.forced_rows, 0))
+    rows = with_triple_ends(explained(scorer, columns_of(edges), 2 * count, explain.forced_rows, 0))
     order = Window.partitionBy("s", "o", F.shiftright("slice", 1)).orderBy(
         F.desc("probability"), F.desc("strength"), "slice"
     )
@@ -148,12 +148,12 @@ def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
 
 def best_answers(scorer: Scorer, queries: RDD, count: int, top_k: int, min_probability: float | None) -> DataFrame:
     """As rows of `explain.SCHEMA`."""
-    return _answer(
+    return explained(
         scorer, queries, count, partial(explain.top_rows, count=top_k, min_probability=min_probability), top_k
     )
 
 
-def _answer(scorer: Scorer, queries: RDD, count: int, read: Callable[[Scored], Columns], depth: int) -> DataFrame:
+def explained(scorer: Scorer, queries: RDD, count: int, read: Callable[[Scored], Columns], depth: int) -> DataFrame:
     return scorer.cluster.frame(scorer.run(queries, count, read, explain.with_examples, depth), explain.SCHEMA)
 
 

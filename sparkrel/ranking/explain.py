@@ -43,6 +43,16 @@ def top_rows(scored: Scored, count: int, min_probability: float | None) -> Colum
     return stack((_rows(scored, query, rank, column, chances), blank | _of_queries(scored, empty)))
 
 
+def label_rows(scored: Scored, count: int, min_probability: float) -> Columns:
+    """The likely answers. A query with no known answer also gets all down to the first that is in use as a label."""
+    query, rank, column = scored.top(count)
+    chances = scored.probabilities(count)[query, rank]
+    in_use = np.take_along_axis(scored.padded(scored.described.attested, False), scored.order, 1)
+    guesses = np.where(in_use.any(axis=1), in_use.argmax(axis=1) + 1, count) * (scored.known_answers(False) == 0)
+    kept = ~(chances < min_probability) | (rank < guesses[query])
+    return _rows(scored, query[kept], rank[kept], column[kept], chances[kept])
+
+
 def forced_rows(scored: Scored) -> Columns:
     query, rank = np.nonzero(scored.order == 0)
     chances = scored.probabilities(int(rank.max()) + 1)[query, rank]

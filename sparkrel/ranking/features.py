@@ -29,6 +29,8 @@ class Described(NamedTuple):
     latent: Array
     credible: Array
     """Whether the latent score alone may speak for it."""
+    attested: Array
+    """Whether it answers some query of this slice already."""
     backing: Array
     """How strongly the rules alone back it."""
     blend: Array
@@ -84,7 +86,7 @@ def describe(
     backing = np.maximum.reduce(bests) + 0.25 * (1 - np.multiply.reduce(doubts))
     edges = statistics.edges.astype(np.float32) + 1
     share = measured["count"] / edges[slices][query]
-    blend = np.log(0.003 + latent + 1.5 * backing + 0.2 * share)
+    blend = np.log(0.003 + latent + 1.5 * backing + 0.2 * share).astype(np.float32)
     top_latent, top_inverse, top_backing = map(best_of_query, (latent, inverse, backing))
 
     from_factors = [
@@ -126,7 +128,8 @@ def describe(
     )
     # The clip keeps stored examples within half precision.
     features = np.clip(np.array(columns, np.float32), -100, 100).T
-    return Described(allowed, query, features, measured["latent"], credible, backing, blend.astype(np.float32))
+    attested = measured["count"] > 0
+    return Described(allowed, query, features, measured["latent"], credible, attested, backing, blend)
 
 
 @kernel

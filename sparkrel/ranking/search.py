@@ -1,7 +1,7 @@
 """Finds each query's best entities by latent score: exactly while that is cheap, and otherwise through the index."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,10 @@ class Search:
     def is_indexed(self, queries: int) -> bool:
         return needs_index(self.layout, queries, self.method)
 
+    def among(self, vectors: Vectors) -> "Search":
+        """Finds only these entities."""
+        return replace(self, vectors=Table(self.cluster.share(vectors), None), method="exact")
+
     @cached_property
     def index(self) -> Index:
         return build_index(self.cluster, self.vectors, self.layout.entities)
@@ -46,12 +50,12 @@ class Search:
         then: Callable[[Any, Best, View], Any],
     ) -> Batches:
         """The rows at hand go first: they hold most good answers, so the shards have a high score to beat."""
-        directory = self.index.directory if indexed else None
+        shared, directory = self.vectors.shared, self.index.directory if indexed else None
 
         def nearby(value: Any, view: View) -> Asked:
             question = ask(value, view)
             best = Best.above(question.floors, depth).scan(
-                question, *(directory.value.head if directory else view.shared(Vectors))
+                question, *(directory.value.head if directory else shared.value)
             )
             return value, question._replace(floors=best.scores[:, 0]), best
 

@@ -53,7 +53,9 @@ def apply_rules(
     )
     heap = np.empty(extra, np.float32), np.empty(extra, np.int64)
     _apply(graph, index, entities, slices, proposed, known, *new_paths(), new_tally(REACHED), scratch, *heap, support)
-    return support
+    # The padding would be cached, and read again at each later step.
+    width = (support.ids >= 0).sum(axis=1).max(initial=1)
+    return Support(*(np.ascontiguousarray(part[:, :width]) for part in support))
 
 
 @kernel

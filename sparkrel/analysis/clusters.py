@@ -4,6 +4,7 @@ An entity is described by its factors and by its roles, which are the slices in 
 """
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ from pyspark.sql import functions as F
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from sparkrel.analysis.neighbours import Space
-from sparkrel.arrays import Array, Columns, draw, select, stack, unit
-from sparkrel.engine.lookup import Batches, View
-from sparkrel.engine.waves import in_waves
+from sparkrel.arrays import Array, Columns, draw, stack, unit, windows
+from sparkrel.engine.lookup import Batches, View, adjacency_shards
 from sparkrel.errors import InputError
+from sparkrel.graph.adjacency import Adjacency
 from sparkrel.graph.statistics import role_matrix
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Opened
-from sparkrel.transport import columns_of, gather
+from sparkrel.transport import columns_of, gather, split
 
 SAMPLE = 4_000
 ROLES = 256
@@ -41,41 +42,35 @@ class Tree(NamedTuple):
 def build(job: Job, run: Opened) -> DataFrame:
     """One row for each entity and level, with the cluster's description."""
     cluster, graph, layout = job.cluster, run.graph, run.layout
-    space, count = Space(job, run, graph.named), graph.named.count()
-    (_, edges), roles = run.edges(job.settings), run.knowledge.statistics.roles
-    places = np.where(roles < ROLES, roles, -1)
-
-    def described(batches: Batches) -> Batches:
-        def features(rows: Columns, view: View) -> Columns:
-            ids = np.sort(rows["entity"])
-            roles = role_matrix(
-                view.graph.take(np.searchsorted(view.graph.ids, ids)), places, places.max() + 1
-            ).toarray()
-            parts = FACTOR_SHARE**0.5 * view.vectors.of(ids), (1 - FACTOR_SHARE) ** 0.5 * unit(roles)
-            return {"id": ids, "features": np.hstack(parts)}
-
-        return (
-            batches.fetch(edges, lambda rows, _: rows["entity"])
-            .fetch(space.vectors, lambda rows, _: rows["entity"])
-            .map(features)
-        )
-
-    if count < 2:
+    if (count := graph.named.count()) < 2:
         raise InputError("A taxonomy needs at least two entities.")
-    everyone, tables = cluster.keep(columns_of(graph.named.select(F.col("id").alias("entity")))), (edges, space.vectors)
-    some = everyone.mapValues(lambda rows: select(rows, draw(rows["entity"]) * count < SAMPLE))
-    sample = stack(gather(in_waves(cluster, some, min(count, SAMPLE), tables, described)))
+    roles, vectors = run.knowledge.statistics.roles, Space(job, run, graph.named).vectors
+    places = np.where(roles < ROLES, roles, -1)
+    # An entity's own edges and factors are in its block, so nothing has to be looked up.
+    own = (adjacency_shards(cluster, graph, layout, graph.triples), *filter(None, [vectors.shards]))
+    everyone = columns_of(graph.named.select("id"), lambda rows: split(rows, rows["id"] % layout.blocks))
+    blocks = replace(Batches.of(cluster, everyone, layout.blocks, vectors), deliveries=own)
+
+    def described(ids: Array, view: View) -> Array:
+        (shard,) = view.delivered(Adjacency)
+        roles = role_matrix(shard.take(ids // layout.blocks), places, places.max() + 1).toarray()
+        return np.hstack((FACTOR_SHARE**0.5 * view.vectors.of(ids), (1 - FACTOR_SHARE) ** 0.5 * unit(roles)))
+
+    def sampled(rows: Columns, view: View) -> Columns:
+        ids = np.sort(rows["id"][draw(rows["id"]) * count < SAMPLE])
+        return {"id": ids, "features": described(ids, view)}
+
+    sample = stack(gather(blocks.map(sampled).results()))
     features = sample["features"][np.argsort(sample["id"])]
     tree = _grow(features)
     shared = cluster.share(tree.centres)
 
-    def join_leaves(rows: Columns, _: View) -> Columns:
-        leaves, cosines = _nearest(rows["features"], shared.value)
-        return {"id": rows["id"], "leaf": leaves, "typicality": cosines}
+    def join_leaves(rows: Columns, view: View) -> Columns:
+        ids = np.sort(rows["id"])
+        found = [_nearest(described(ids[some], view), shared.value) for some in windows(len(ids), SAMPLE)]
+        return dict(zip(MEMBERS.names, (ids, *map(np.concatenate, zip(*found, strict=True))), strict=True))
 
-    members = cluster.frame(
-        in_waves(cluster, everyone, count, tables, lambda some: described(some).map(join_leaves)), MEMBERS
-    )
+    members = cluster.frame(blocks.map(join_leaves).results(), MEMBERS)
     slices = np.argsort(places)[-places.max() - 1 :]
     role_names = [graph.shape.names[k >> 1] + " (as object)" * (k & 1) for k in slices]
     branches = cluster.small_frame(

@@ -18,7 +18,7 @@ from sparkrel.analysis.prospects import by_prospect
 from sparkrel.arrays import Array, Columns, select
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
-from sparkrel.engine.lookup import Batches, Table, View, vector_table
+from sparkrel.engine.lookup import Batches, Table, View, adjacency_shards, adjacency_table, vector_table
 from sparkrel.engine.waves import in_waves
 from sparkrel.errors import InputError
 from sparkrel.graph.attributes import RARE_WORD
@@ -84,7 +84,8 @@ def _score(job: Job, run: Opened, members: DataFrame) -> RDD:
         shares = best.scores * (np.arange(depth) < LATENT_LOOK_ALIKES)
         return {"entity": entities, "ids": best.ids, "alike": as_look_alikes(best.ids, shares)}
 
-    (shards, edges), nothing = run.edges(job.settings), np.zeros((2, graph.shape.slices))
+    shards, nothing = adjacency_shards(job.cluster, graph, run.layout, graph.triples), np.zeros((2, graph.shape.slices))
+    edges = adjacency_table(job.cluster, shards, run.layout.entities, job.settings.engine.broadcast_mb)
     rows = Space(job, run, members).nearest(members.select(F.col("id").alias("entity")), count, depth, by_factors)
     hopeful, resting = rows, job.cluster.context.emptyRDD()
     for number in range(ROUNDS):

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -11,7 +10,7 @@ from sparkrel.arrays import Array
 from sparkrel.config import Settings
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout, plan_layout
-from sparkrel.engine.lookup import Table, adjacency_shards, adjacency_table, vector_table
+from sparkrel.engine.lookup import adjacency_shards, adjacency_table, vector_table
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.ontology import type_constraints
@@ -55,11 +54,6 @@ class Opened(NamedTuple):
     graph: Graph
     knowledge: Knowledge
     layout: Layout
-
-    def edges(self, settings: Settings) -> tuple[RDD, Table]:
-        """As shards, and for lookups."""
-        shards = adjacency_shards(self.graph.cluster, self.graph, self.layout, self.graph.triples)
-        return shards, adjacency_table(self.graph.cluster, shards, self.layout.entities, settings.engine.broadcast_mb)
 
 
 def open_run(job: Job, run: Run) -> Opened:

@@ -114,6 +114,11 @@ def messages(rdd: RDD, write: Callable[[int, list[Any]], Iterable[tuple[int, Any
     return each(rdd, write).flatMap(lambda pair: pair[1])
 
 
+def holding(rdd: RDD, shared: tuple[Broadcast[Any], ...]) -> RDD:
+    """A Python worker drops each broadcast that its task doesn't name, and would have to load it again for the next."""
+    return rdd.mapPartitions(lambda pairs, _=shared: pairs, preservesPartitioning=True)  # type: ignore[misc]
+
+
 def together(*rdds: RDD) -> RDD:
     """Partition i of each RDD in turn, as partition i."""
     return rdds[0].context.union(list(rdds)) if rdds[1:] else rdds[0]

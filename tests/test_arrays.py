@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkrel.arrays import clear, draw, enter, find, new_tally, sort_rows
-from sparkrel.graph.adjacency import Adjacency
+from sparkrel.engine.blocks import NO_EDGES
+from sparkrel.graph.adjacency import Adjacency, Prefix
 from sparkrel.ranking import topk
 from sparkrel.ranking.fitting import _softmax_gradient
 from sparkrel.ranking.network import Examples, _initial_network
@@ -54,6 +55,21 @@ def test_adjacency_keeps_every_edge_through_taking_and_joining(edges):
     for query in {edge[:2] for edge in edges} | {(9, 4)}:
         _, answers = graph.answers(*np.array([query]).T)
         assert answers.tolist() == sorted(edge[2] for edge in edges if edge[:2] == query)
+
+
+@given(
+    st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3), st.integers(0, 9) | st.just(2**40))),
+    st.lists(st.sets(st.integers(4, 9)), max_size=5),
+)
+def test_a_prefix_stays_whole_whatever_rows_follow_it_in_turn(edges, deliveries):
+    def rows(ids):
+        columns = np.array([edge for edge in edges if edge[0] in ids], np.int64).reshape(-1, 3).T
+        return Adjacency.of(np.array(sorted(ids), np.int64), dict(zip(NO_EDGES, columns, strict=True)))
+
+    prefix = Prefix(rows(range(4)))
+    for ids in deliveries:
+        np.testing.assert_equal(prefix.followed_by(rows(ids)), rows({*range(4), *ids}))
+        np.testing.assert_equal(prefix.rows, rows(range(4)))
 
 
 def test_the_rankers_gradients_match_finite_differences():

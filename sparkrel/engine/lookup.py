@@ -18,10 +18,10 @@ from sparkrel.arrays import Array, Columns, distinct, draw, group_by, select, so
 from sparkrel.engine.blocks import NO_EDGES, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
-from sparkrel.graph.adjacency import INT32_MAX, Adjacency
+from sparkrel.graph.adjacency import INT32_MAX, Adjacency, Prefix
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.models.edges import Rows
-from sparkrel.transport import Cluster, columns_of, combine, each, gather, messages, split, together
+from sparkrel.transport import Cluster, columns_of, combine, each, gather, holding, messages, split, together
 
 GROUP_EDGES = 16_384
 SLICE_BITS = 17
@@ -108,7 +108,7 @@ def adjacency_table(cluster: Cluster, shards: RDD, entities: int, budget_mb: flo
 
     cut = cuts[combine(each(shards, bytes_below_cuts), np.add) <= budget_mb * 2**20][-1]
     shared = _in_order(gather(each(shards, lambda _, parts: parts[0].take(np.flatnonzero(parts[0].ids < cut)))))
-    return Table(cluster.share(shared), shards if cut < entities else None)
+    return Table(cluster.share(Prefix(shared)), shards if cut < entities else None)
 
 
 class View:
@@ -121,7 +121,7 @@ class View:
         return [part for part in self._delivered if isinstance(part, kind)]
 
     def shared(self, kind: type) -> Any:
-        return next(shared.value for shared in self._shared if isinstance(shared.value, kind))
+        return next(value for value in map(_rows_of, self._shared) if isinstance(value, kind))
 
     def lacks(self, kind: type, ids: Array) -> Array:
         routed = ids >= len(self.shared(kind).ids)
@@ -131,8 +131,8 @@ class View:
 
     @cached_property
     def graph(self) -> Adjacency:
-        parts, shared = self.delivered(Adjacency), self.shared(Adjacency)
-        return Adjacency.joined([shared, _in_order(parts)]) if parts else shared
+        prefix = next(shared.value for shared in self._shared if isinstance(shared.value, Prefix))
+        return prefix.followed_by(_in_order(parts)) if (parts := self.delivered(Adjacency)) else prefix.rows
 
     @cached_property
     def vectors(self) -> Visible:
@@ -150,11 +150,18 @@ class Batches:
     values: RDD
     tables: tuple[Table, ...]
     deliveries: tuple[RDD, ...] = ()
+    held: tuple[Broadcast[Any], ...] = ()
+    """What the workers keep loaded from step to step."""
 
     @classmethod
     def of(cls, cluster: Cluster, rows: RDD, count: int, *tables: Table) -> "Batches":
         """Gathers (batch, columns) messages."""
-        return cls(cluster, each(cluster.send(rows, count), lambda _, parts: stack(parts) if parts else None), tables)
+        held = tuple(table.shared for table in tables)
+        values = each(cluster.send(holding(rows, held), count), lambda _, parts: stack(parts) if parts else None)
+        return cls(cluster, holding(values, held), tables, held=held)
+
+    def using(self, shared: Broadcast[Any]) -> "Batches":
+        return replace(self, held=(*self.held, shared))
 
     def map(self, work: Callable[[Any, View], Any]) -> "Batches":
         shared = [table.shared for table in self.tables]
@@ -162,7 +169,7 @@ class Batches:
         def run(_: int, parts: list[Any]) -> Any:
             return None if parts[0] is None else work(parts[0], View(shared, parts[1:]))
 
-        return replace(self, values=each(together(self.values, *self.deliveries), run))
+        return replace(self, values=holding(each(together(self.values, *self.deliveries), run), self.held))
 
     def seeing(self, earlier: "Batches | None") -> "Batches":
         """Keeps only what had been delivered to `earlier`. Each step reads all deliveries that are kept."""
@@ -187,7 +194,8 @@ class Batches:
             together(shards, self.cluster.send(asked, shards.getNumPartitions())),
             lambda _, parts: ((batch, answer(parts[0], question)) for batch, question in parts[1:]),
         )
-        return replace(self, deliveries=(*self.deliveries, self.cluster.send(answers, self.values.getNumPartitions())))
+        delivery = self.cluster.send(holding(answers, self.held), self.values.getNumPartitions())
+        return replace(self, deliveries=(*self.deliveries, delivery))
 
     def fetch(self, table: Table, wanted: Callable[[Any, View], Array]) -> "Batches":
         """Makes sure that each batch can see the entities that it names. Negative ids name nothing."""
@@ -197,7 +205,7 @@ class Batches:
 
         def questions(value: Any, view: View) -> Iterator[tuple[int, Array]]:
             ids = wanted(value, view)
-            ids = distinct(ids[view.lacks(type(shared.value), ids)]).astype(np.int64)
+            ids = distinct(ids[view.lacks(type(_rows_of(shared)), ids)]).astype(np.int64)
             return ((shard, ids[rows]) for shard, rows in group_by(ids % count))
 
         return self.ask(table.shards, questions, lambda shard, ids: shard.take((ids - shard.ids[0]) // count))
@@ -222,6 +230,10 @@ class Batches:
             return shard.take_groups(groups[shard.counts[groups] <= limit])
 
         return self.ask(table.shards, questions, answer)
+
+
+def _rows_of(shared: Broadcast[Any]) -> Any:
+    return shared.value.rows if isinstance(shared.value, Prefix) else shared.value
 
 
 def _in_order(parts: list[Adjacency]) -> Adjacency:

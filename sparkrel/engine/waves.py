@@ -11,7 +11,7 @@ from sparkrel.transport import Cluster, split
 
 BATCH_ROWS = 8_000
 # A wave has at least this many batches a core, and its shuffle files are freed before the next.
-WAVE_BATCHES = 8
+WAVE_BATCHES = 16
 
 
 def count_waves(rows: float, cores: int, shards: int) -> int:

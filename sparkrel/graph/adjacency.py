@@ -4,7 +4,7 @@ With S directed slices, slices below S are evidence. Slice S + k holds edges of 
 predicted, but that no rule may use. Slice 2S leads from an entity to its classes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,26 +51,23 @@ class Adjacency(NamedTuple):
         return cls._narrow(*map(end_to_end, cls._fields))
 
     def take(self, rows: Array) -> "Adjacency":
-        group_counts = self.group_starts[rows + 1] - self.group_starts[rows]
-        return self._part(rows, starts_of(group_counts), spans(self.group_starts[rows], group_counts))
+        firsts, ends = self.group_starts[rows], self.group_starts[rows + 1]
+        return self._part(rows, starts_of(ends - firsts), firsts, ends)
 
     def take_groups(self, groups: Array) -> "Adjacency":
         """The rows of these sorted groups, without their other groups."""
-        rows = np.searchsorted(self.group_starts, groups.astype(np.int32), "right") - 1
+        groups = groups.astype(np.int32)
+        rows = np.searchsorted(self.group_starts, groups, "right") - 1
         group_starts = run_starts(rows)
-        return self._part(rows[group_starts[:-1]], group_starts, groups)
+        return self._part(rows[group_starts[:-1]], group_starts, groups, groups + 1)
 
-    def _part(self, rows: Array, group_starts: Array, groups: Array) -> "Adjacency":
-        sizes = self.edge_starts[groups + 1] - self.edge_starts[groups]
-        neighbours = self.neighbours[spans(self.edge_starts[groups], sizes)]
-        return self._narrow(
-            self.ids[rows],
-            group_starts,
-            self.slices[groups],
-            self.counts[groups],
-            starts_of(sizes),
-            neighbours,
-        )
+    def _part(self, rows: Array, group_starts: Array, firsts: Array, ends: Array) -> "Adjacency":
+        """The rows, with the groups in the ranges [first, end)."""
+        groups, edges = group_starts[-1], (self.edge_starts[ends] - self.edge_starts[firsts]).sum()
+        by_group = (np.empty(size, np.int32) for size in (groups, groups, groups + 1))
+        part = self._narrow(self.ids[rows], group_starts, *by_group, np.empty(edges, self.neighbours.dtype))
+        _copy_groups(self, firsts, ends, part)
+        return part
 
     def degrees(self) -> Array:
         return np.diff(self.edge_starts[self.group_starts])
@@ -112,6 +109,34 @@ class Adjacency(NamedTuple):
         return answers
 
 
+class Prefix:
+    """Rows with room behind them, so that others can follow without a copy of these."""
+
+    def __init__(self, rows: Adjacency) -> None:
+        self.rows = self._room = rows
+
+    def followed_by(self, later: Adjacency) -> Adjacency:
+        """Valid until the next call."""
+        tails = [
+            tail[1:] + head[-1] if field.endswith("_starts") else tail
+            for field, head, tail in zip(later._fields, self.rows, later, strict=True)
+        ]
+        ends = [len(head) + len(tail) for head, tail in zip(self.rows, tails, strict=True)]
+        if any(
+            end > len(room) or tail.itemsize > room.itemsize
+            for end, tail, room in zip(ends, tails, self._room, strict=True)
+        ):
+            self._room = Adjacency.joined([self.rows, later, later])
+            self.rows = self._room_up_to(map(len, self.rows))
+        whole = self._room_up_to(ends)
+        for column, head, tail in zip(whole, self.rows, tails, strict=True):
+            column[len(head) :] = tail
+        return whole
+
+    def _room_up_to(self, ends: Iterable[int]) -> Adjacency:
+        return Adjacency._make(room[:end] for room, end in zip(self._room, ends, strict=True))
+
+
 @inlined
 def group_in(graph: Adjacency, row: int, k: int) -> int:
     """The group of slice k in a row, or -1, also where the row is -1."""
@@ -140,6 +165,21 @@ def is_value(graph: Adjacency, row: int, link_slices: int, slices: int) -> bool:
         and link_slices <= graph.slices[first] < slices
         and graph.slices[first] % 2 == 1
     )
+
+
+@kernel
+def _copy_groups(graph: Adjacency, firsts: Array, ends: Array, part: Adjacency) -> None:
+    groups = edges = 0
+    for i in range(len(firsts)):
+        low, high = graph.edge_starts[firsts[i]], graph.edge_starts[ends[i]]
+        for group in range(firsts[i], ends[i]):
+            part.slices[groups], part.counts[groups] = graph.slices[group], graph.counts[group]
+            part.edge_starts[groups] = edges + graph.edge_starts[group] - low
+            groups += 1
+        for edge in range(low, high):
+            part.neighbours[edges] = graph.neighbours[edge]
+            edges += 1
+    part.edge_starts[groups] = edges
 
 
 @kernel

@@ -59,7 +59,7 @@ class Scorer:
             )
 
             def work(batches: Batches) -> Batches:
-                started = self._start(batches)
+                started = self._start(batches.using(shared))
                 candidates = self._propose(started, shared, depth, indexed).seeing(started)
                 return finish(self._score(candidates, shared, read, blind_share).seeing(None))
 

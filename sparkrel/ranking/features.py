@@ -60,11 +60,12 @@ def describe(
     asking, blind = knowledge.asking(rows, queries.slices), blind | ~rows.any(axis=1)
     _compare(*vectors.rows, rows, *asking, *map(vectors.numbers, (examples_of(queries, graph), ids)), likeness)
 
-    query, _ = np.nonzero(allowed)
+    places = np.flatnonzero(allowed)
+    query = places // ids.shape[1]
     measured = {
         name: column
         for names, values in ((PROFILE, profile), (LIKENESS, likeness), (SUMMARY, support.summary))
-        for name, column in zip(names, np.ascontiguousarray(values[allowed].T), strict=True)
+        for name, column in zip(names, values.reshape(ids.size, -1).take(places, axis=0).T.copy(), strict=True)
     }
 
     def best_of_query(values: Array) -> Array:

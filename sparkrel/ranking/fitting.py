@@ -70,13 +70,11 @@ def fit_calibration(scorer: Scorer, edges: RDD, triples: int, held_out: int, mis
         return batch.weights * (1 - 0.85 * true) * np.where(batch.labels, -1, labelled * true / (1 - labelled * true))
 
     # The labels are few and noisy, and one network's accidents would put whole groups of triples in the wrong band.
-    network = Network.mean(
-        [
-            fit_network(examples, gradient, scorer.knowledge.slices, CALIBRATION_DECAY, seed + n)
-            for n in range(CALIBRATORS)
-        ]
-    )
-    return Calibration(network, missing / (held_out + missing))
+    with scorer.cluster.scope() as scope:
+        shared, slices = scope.share(examples), scorer.knowledge.slices
+        seeds = scope.context.parallelize(range(seed, seed + CALIBRATORS), CALIBRATORS)
+        members = seeds.map(lambda own: fit_network(shared.value, gradient, slices, CALIBRATION_DECAY, own)).collect()
+    return Calibration(Network.mean(members), missing / (held_out + missing))
 
 
 def reliability(scorer: Scorer, graph: Graph) -> list[Band]:

@@ -1,4 +1,4 @@
-"""A small neural network that adds a correction to a given score, fitted by Adam on the driver."""
+"""A small neural network that adds a correction to a given score, fitted by Adam."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -17,6 +17,7 @@ import numpy as np
 from sparkrel.arrays import Array, dot, kernel, parts_needed
 from sparkrel.models.base import Parameters
 from sparkrel.models.edges import Edges, Rows, row
+from sparkrel.prefetching import ahead, prefetch
 
 FEW_ANSWERS = 4
 CARRIED_BYTES = 256 << 20
@@ -84,6 +85,7 @@ def _add_carried(
     room: Array, starts: Array, entities: Array, vectors: Array, unknown_terms: Array, target: float, totals: Array
 ) -> None:
     for query in range(len(vectors)):
+        prefetch(totals[ahead(entities, query)])
         total, unknown = totals[entities[query]], unknown_terms[query]
         for edge in range(starts[query], starts[query + 1]):
             u, w = room[edge, 0], room[edge, 1]
@@ -101,6 +103,7 @@ def pull(
     for query in range(len(probes)):
         total = out[query]
         for edge in range(starts[query], starts[query + 1]):
+            prefetch(row(shared, routed, ahead(answers, edge)))
             answer = row(shared, routed, answers[edge])
             score = dot(probes[query], answer)
             fit += score

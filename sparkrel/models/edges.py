@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkrel.arrays import Array, inlined, kernel, run_starts, sort_rows, spans, starts_of, windows
+from sparkrel.prefetching import ahead, prefetch
 
 # Small enough that a tile's rows stay in the processor's cache between the gather and the product.
 TILE_QUERIES = 512
@@ -106,6 +107,7 @@ def row(shared: Array, routed: Array, number: int) -> Array:
 @kernel
 def _take(shared: Array, routed: Array, numbers: Array, taken: Array) -> None:
     for i in range(len(numbers)):
+        prefetch(row(shared, routed, ahead(numbers, i)))
         source = row(shared, routed, numbers[i])
         for j in range(len(source)):
             taken[i, j] = source[j]
@@ -115,6 +117,7 @@ def _take(shared: Array, routed: Array, numbers: Array, taken: Array) -> None:
 def _sum_answers(shared: Array, routed: Array, starts: Array, answers: Array, sums: Array) -> None:
     for query in range(len(sums)):
         for edge in range(starts[query], starts[query + 1]):
+            prefetch(row(shared, routed, ahead(answers, edge)))
             answer = row(shared, routed, answers[edge])
             for j in range(len(answer)):
                 sums[query, j] += answer[j]
@@ -123,6 +126,7 @@ def _sum_answers(shared: Array, routed: Array, starts: Array, answers: Array, su
 @kernel
 def add_rows(totals: Array, numbers: Array, values: Array) -> None:
     for i in range(len(numbers)):
+        prefetch(totals[ahead(numbers, i)])
         total = totals[numbers[i]]
         for j in range(len(total)):
             total[j] += values[i, j]

@@ -23,6 +23,7 @@ from sparkrel.errors import InputError, SparkrelError
 
 log = logging.getLogger(__name__)
 
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -41,6 +42,8 @@ STARTING = {
     "spark.shuffle.checksum.enabled": "false",
     "spark.shuffle.file.buffer": "256k",
     "spark.rdd.compress": "false",
+    # Workers unpickle large arrays into fresh memory, which takes a quarter of the time with huge pages.
+    "spark.executorEnv.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     # Each broadcast join holds at least one page until the JVM collects garbage. By default that is up to 64 MB.
     "spark.buffer.pageSize": "4m",
     # A run generates several hundred classes, and by default Spark keeps 100 and compiles the others again.
@@ -151,6 +154,10 @@ def _local_settings() -> dict[str, str]:
         os.environ.setdefault(name, value)
     cores = os.cpu_count() or 1
     logging_config = Path(__file__).with_name("log4j2.properties").as_uri()
+    java_options = f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging_config}"
+    # Where the system has no huge pages to ask for, Java would refuse to start, or warn on standard output.
+    if HUGE_PAGES.exists() and "[madvise]" in HUGE_PAGES.read_text():
+        java_options += " -XX:+UseTransparentHugePages"
     return {
         "spark.app.name": "sparkrel",
         "spark.master": "local[*]",
@@ -159,7 +166,7 @@ def _local_settings() -> dict[str, str]:
         or f"{max(1024, psutil.virtual_memory().total // 3 >> 20)}m",
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraClassPath": os.pathsep.join(map(str, delta_jars())),
-        "spark.driver.extraJavaOptions": f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging_config}",
+        "spark.driver.extraJavaOptions": java_options,
         "spark.task.maxDirectResultSize": "100m",
         "spark.python.daemon.module": "sparkrel.workers",
         "spark.ui.enabled": "false",

@@ -8,7 +8,6 @@ import pytest
 
 import sparkrel
 from sparkrel import InputError
-from sparkrel.analysis import labels
 from sparkrel.analysis.sparql import parse
 from sparkrel.arrays import unit
 from sparkrel.synthetic.people import COUNTRIES, true_facts
@@ -104,16 +103,16 @@ def test_classify_gives_missing_types_with_their_superclasses_and_none_that_is_k
         sparkrel.classify(people.store)
 
 
-@pytest.mark.parametrize("scanned", [labels.SCANNED_LABELS, 0])
-def test_classify_agrees_with_predict_and_makes_one_guess_where_nothing_is_likely(spark, people, monkeypatch, scanned):
-    monkeypatch.setattr(labels, "SCANNED_LABELS", scanned)
+@pytest.mark.parametrize(("search", "error"), [("exact", 1e-6), ("indexed", 0.01)])
+def test_classify_agrees_with_predict_and_makes_one_guess_where_nothing_is_likely(spark, people, search, error):
     queries = frame(spark, [(key, "bornIn", "?") for key in people.unborn])
     predicted = {row.subject: row for row in sparkrel.predict(people.store, queries, top_k=1).collect()}
-    rows = sparkrel.classify(people.store, predicates=["bornIn"], settings={"predict.min_probability": 0.95}).collect()
+    settings = {"predict.min_probability": 0.95, "engine.search": search}
+    rows = sparkrel.classify(people.store, predicates=["bornIn"], settings=settings).collect()
     guesses = [row for row in rows if row.entity in predicted]
     assert sorted(row.entity for row in guesses) == sorted(predicted)
     assert np.mean([row.label == predicted[row.entity].object for row in guesses]) > 0.95
-    assert np.mean([abs(row.probability - predicted[row.entity].probability) for row in guesses]) < 0.01
+    assert np.mean([abs(row.probability - predicted[row.entity].probability) for row in guesses]) < error
     assert "Japan" in {row.entity for row in rows}
     assert all(row.probability >= 0.95 for row in rows if row.known_answers)
 

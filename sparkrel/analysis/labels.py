@@ -42,10 +42,11 @@ def predict(
     if keys is None:
         chosen = chosen.join(above.select(F.col("start").alias("entity")), "entity", "anti")
     queries = keep(chosen.withColumn("slice", F.explode(constant_list([2 * p for p in numbers], "int"))))
-    scorer = _among_labels(full_scorer(trained, job.settings, excluded), graph, above.select("start").distinct())
-    depth = settings.top_k + SPARE_ANSWERS
+    scorer, count, depth = full_scorer(trained, job.settings, excluded), queries.count(), settings.top_k + SPARE_ANSWERS
+    if scorer.search.is_indexed(count):
+        scorer = _among_labels(scorer, graph, above.select("start").distinct())
     read = partial(label_rows, count=depth, min_probability=settings.min_probability)
-    rows = explained(scorer, columns_of(queries), queries.count(), read, depth).withColumns(
+    rows = explained(scorer, columns_of(queries), count, read, depth).withColumns(
         {"belief": belief(trained.knowledge), "p": F.shiftright("slice", 1), "start": F.col("answer")}
     )
     rows = rows.where((F.col("belief") >= settings.min_probability) | (F.col("known_answers") == 0))
@@ -75,7 +76,7 @@ def predict(
 
 
 def _among_labels(scorer: Scorer, graph: Graph, labels: DataFrame) -> Scorer:
-    """Keeps the factors from proposing answers that are no labels, which would be most of them."""
+    """Stands in for the index. An exact search is better, as the ranker compares each answer with the best of all."""
     if not 0 < labels.count() <= SCANNED_LABELS:
         return scorer
     rows = graph.entities.select("id", "factors").join(F.broadcast(labels.toDF("id")), "id")

@@ -130,7 +130,8 @@ def multiply_adds(name, queries, store):
     entities, rank, asked = run["entities"], run["rank"], queries(run)
     indexed = needs_index(SimpleNamespace(entities=entities, rank=rank), asked, "auto")
     training = run["iterations"] * 8.5 * np.load(io.BytesIO(observed)).sum() * rank**2
-    return training * (name in ("train", "run")) + asked * rank * (scanned_entities(entities) if indexed else entities)
+    scanned = (TASTES if name == "classify" else scanned_entities(entities)) if indexed else entities
+    return training * (name in ("train", "run")) + asked * rank * scanned
 
 
 def commits(folder):

@@ -4,7 +4,7 @@ With S directed slices, slices below S are evidence. Slice S + k holds edges of 
 predicted, but that no rule may use. Slice 2S leads from an entity to its classes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,15 +40,7 @@ class Adjacency(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Adjacency"]) -> "Adjacency":
-        def end_to_end(field: str) -> Array:
-            columns = [getattr(part, field) for part in parts]
-            if field.endswith("_starts"):
-                offsets = starts_of(np.array([column[-1] for column in columns])).tolist()
-                later = zip(columns[1:], offsets[1:], strict=False)
-                columns[1:] = (column[1:] + offset for column, offset in later)
-            return np.concatenate(columns)
-
-        return cls._narrow(*map(end_to_end, cls._fields))
+        return cls._narrow(*map(np.concatenate, _end_to_end(parts)))
 
     def take(self, rows: Array) -> "Adjacency":
         firsts, ends = self.group_starts[rows], self.group_starts[rows + 1]
@@ -117,10 +109,7 @@ class Prefix:
 
     def followed_by(self, later: Adjacency) -> Adjacency:
         """Valid until the next call."""
-        tails = [
-            tail[1:] + head[-1] if field.endswith("_starts") else tail
-            for field, head, tail in zip(later._fields, self.rows, later, strict=True)
-        ]
+        tails = [tail for _, tail in _end_to_end([self.rows, later])]
         ends = [len(head) + len(tail) for head, tail in zip(self.rows, tails, strict=True)]
         if any(
             end > len(room) or tail.itemsize > room.itemsize
@@ -135,6 +124,15 @@ class Prefix:
 
     def _room_up_to(self, ends: Iterable[int]) -> Adjacency:
         return Adjacency._make(room[:end] for room, end in zip(self._room, ends, strict=True))
+
+
+def _end_to_end(parts: Sequence[Adjacency]) -> Iterator[list[Array]]:
+    """For each field, the pieces that make up the parts' joined column."""
+    for field, *columns in zip(Adjacency._fields, *parts, strict=True):
+        if field.endswith("_starts"):
+            offsets = starts_of(np.array([column[-1] for column in columns])).tolist()
+            columns[1:] = (column[1:] + offset for column, offset in zip(columns[1:], offsets[1:], strict=False))
+        yield columns
 
 
 @inlined

@@ -62,12 +62,21 @@ def start(overrides: Mapping[str, str] | None = None) -> SparkSession:
         pyspark.SparkContext._ensure_initialized()
         given = pyspark.SparkConf()
         defaults = {key: value for key, value in (DELTA | STARTING).items() if not given.contains(key)}
-        return SparkSession.builder.config(map={**defaults, **(overrides or {})}).getOrCreate()
+        spark = SparkSession.builder.config(map={**defaults, **(overrides or {})}).getOrCreate()
+        # A command's rows are printed after its own settings have ended.
+        for key, value in log_reading(spark).items():
+            spark.conf.set(key, spark.sparkContext.getConf().get(key, value))
+        return spark
     builder = SparkSession.builder.config(map={**DELTA, **STARTING, **_local_settings(), **(overrides or {})})
     if not (warehouse := Path("spark-warehouse").absolute()).exists():
         atexit.register(_remove_if_empty, warehouse)
     with _muted_children():
         return builder.getOrCreate()
+
+
+def log_reading(spark: SparkSession) -> dict[str, str]:
+    """By default Delta reads even the shortest log in 50 tasks."""
+    return {"spark.databricks.delta.snapshotPartitions": str(min(50, spark.sparkContext.defaultParallelism))}
 
 
 def _remove_if_empty(folder: Path) -> None:

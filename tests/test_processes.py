@@ -97,13 +97,21 @@ def submit(job, *arguments, before=()):
     return (
         SUBMIT,
         *settings,
-        "--conf",
-        "spark.databricks.delta.snapshotPartitions=1",
         *before,
-        ROOT / "jobs" / f"{job}.py",
+        job if isinstance(job, Path) else ROOT / "jobs" / f"{job}.py",
         *arguments,
         "--json",
     )
+
+
+def test_a_submitted_session_reads_delta_logs_in_one_task_a_core(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "from sparkrel import session\n"
+        "print('tasks:', session.start().conf.get('spark.databricks.delta.snapshotPartitions'))"
+    )
+    with started(*submit(script, before=("--master", "local[3]"))) as process:
+        assert read_until(process, "tasks: ").endswith("tasks: 3\n")
 
 
 def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to_the_same_result(spark, tmp_path):

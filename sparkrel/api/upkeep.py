@@ -15,6 +15,7 @@ from sparkrel.store import forgetting, upkeep
 from sparkrel.store.runs import all_runs, published_run
 from sparkrel.store.tables import TABLES, Table
 from sparkrel.synthetic.planted import Planted
+from sparkrel.tuning import sql_settings
 
 
 def ingest(input: Source, store: Place, *, append: bool = False, overwrite: bool = False, **options: Any) -> Result:
@@ -72,6 +73,8 @@ def generate(
         for flag, place in ((False, output), (True, withheld))
         if place
     }
-    for flag, table in tables.items():
-        table.replace_output(planted.frame(spark, not integer_keys).where(F.col("withheld") == flag).drop("withheld"))
+    facts = planted.frame(spark, not integer_keys)
+    with sql_settings(spark, session.log_reading(spark)):
+        for flag, table in tables.items():
+            table.replace_output(facts.where(F.col("withheld") == flag).drop("withheld"))
     return tables[False].read()

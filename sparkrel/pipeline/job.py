@@ -48,7 +48,5 @@ class Job:
 @contextmanager
 def open_job(spark: SparkSession, store: str | PathLike[str], settings: Settings) -> Iterator[Job]:
     session.require_usable(spark)
-    # By default Delta reads even the shortest log in 50 tasks.
-    snapshots = {"spark.databricks.delta.snapshotPartitions": str(min(50, spark.sparkContext.defaultParallelism))}
-    with sql_settings(spark, WORKING | snapshots), Sizing(spark) as sizing, Cluster(spark) as cluster:
+    with sql_settings(spark, WORKING | session.log_reading(spark)), Sizing(spark) as sizing, Cluster(spark) as cluster:
         yield Job(cluster, Store.at(spark, store), settings, Stages(cluster.context), sizing)

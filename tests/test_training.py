@@ -11,6 +11,7 @@ from sparkrel.config import EngineSettings, ModelSettings
 from sparkrel.engine.blocks import OWN, assemble, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import SPREAD, Layout, choose_model, plan_layout
+from sparkrel.engine.loop import Start, fit
 from sparkrel.engine.stopping import Probes
 from sparkrel.engine.trainer import Trainer
 from sparkrel.graph.encoded import Shape
@@ -170,3 +171,15 @@ def test_no_array_of_a_task_nears_two_gibibytes_on_a_huge_graph():
     assert layout.shared * 512 <= 256 << 20
     assert 2 * 10**10 / layout.blocks * 512 < 1 << 30
     assert layout.hubs == 1
+
+
+@pytest.mark.parametrize("name", ["rescal", "nonnegative"])
+def test_default_ridges_let_a_sparse_graph_of_communities_be_learnt(cluster, name):
+    subjects, offsets, predicates = np.random.default_rng(0).integers((8000, 50, 80), size=(40_000, 3)).T
+    graph, _ = encoded(cluster, zip(subjects, predicates, subjects // 50 * 50 + offsets, strict=True))
+    model = choose_model(graph.shape, ModelSettings(name=name, rank=16, iterations=6))
+    layout = plan_layout(graph.shape, model, EngineSettings(), 2)
+    state, *_ = fit(graph, model, layout, Start(model.initial_relations()), lambda *_: None)
+    rows, triples = state.factors.shared, graph.triples.where("p = 0").toPandas()
+    scores = np.einsum("ij,ij->i", rows[triples.s] @ state.relations[0], rows[triples.o])
+    assert scores.mean() > 5 * len(triples) / len(rows) ** 2

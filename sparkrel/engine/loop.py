@@ -75,7 +75,7 @@ def fit(
             if model.settings.iterations or not kept or _merit(history)[-1] > _merit(history)[kept - 1]:
                 best.storage.close()
                 best, kept = state, len(history)
-                _require_signal(best)
+                _require_signal(best, model)
                 on_best(best, history)
             if earlier is not best:
                 earlier.storage.close()
@@ -98,7 +98,9 @@ def _finished(history: list[Step], model: Model, warm: bool) -> bool:
     return bool(merit[-patience:].max() < merit[:-patience].max() + (2 if warm else 1))
 
 
-def _require_signal(state: State) -> None:
+def _require_signal(state: State, model: Model) -> None:
+    """In a large sparse graph, scores that tell nothing yet are rightly as small as the share of true cells."""
+    density = model.triples / model.predicates / model.entities**2
     longest = np.linalg.norm(state.watched_rows, axis=1).max()
-    if longest**2 * max(state.relations.max(), -state.relations.min()) < 1e-7:
+    if longest**2 * max(state.relations.max(), -state.relations.min()) < min(1e-7, 1e-3 * density):
         raise ModelError("Training collapsed: every score is zero. Lower model.entity_ridge and model.relation_ridge.")

@@ -11,12 +11,20 @@ import numpy as np
 
 from sparkrel.arrays import Array
 from sparkrel.models.base import Own, Parameters, Relation, RowStep
-from sparkrel.models.rescal import Rescal
+from sparkrel.models.rescal import Rescal, SubspaceStep
 
 # An update costs far less than the pass that gathers its sums, so the same sums serve several.
 UPDATES = 3
 # Smaller entries become zero, before their products become subnormal numbers, which are slow.
 NEGLIGIBLE = 1e-8
+
+
+class PositiveStep(SubspaceStep):
+    """Keeps the positive half of each column, as NNDSVD does. An entry of zero could never grow."""
+
+    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+        rows = super().new_hub_rows(own, hub_sums, parameters)
+        return np.maximum(rows, 0) + 0.01 * np.abs(rows).mean(axis=1, keepdims=True)
 
 
 class Nonnegative(Rescal):
@@ -25,11 +33,11 @@ class Nonnegative(Rescal):
         return super()._default_ridge / 5
 
     def opening_steps(self) -> Sequence[RowStep]:
-        return ()
+        """On a sparse graph, the updates would take dozens of iterations to tell random columns apart."""
+        return [*super().opening_steps(), PositiveStep()]
 
     def initial_rows(self, ids: Array) -> Array:
-        """Skewed, so that the columns differ from the start."""
-        return (super().initial_rows(ids) ** 2 * self.rank / 3) ** 4 + 0.01
+        return np.abs(super().initial_rows(ids))
 
     def initial_relations(self) -> Array:
         return np.full((self.predicates, self.rank, self.rank), 1 / self.rank, np.float32)

@@ -74,8 +74,13 @@ class Rescal(LinearStep, Model):
 
     @property
     def _default_ridge(self) -> float:
-        """On a small graph, a ridge of 5 makes all zeros the best fit."""
-        return min(5.0, 0.02 * self.triples**0.5)
+        """On a small graph or a sparse one, a ridge of 5 makes all zeros the best fit.
+
+        A component of strength s explains s² and costs about 3λ s^(2/3), so it survives only if λ is well below
+        s^(4/3). Triples that are spread evenly over the entities and the predicates give the least strength.
+        """
+        strength = self.triples / self.entities / self.predicates**0.5
+        return min(5.0, 0.02 * self.triples**0.5, 0.1 * strength ** (4 / 3))
 
     def opening_steps(self) -> Sequence[RowStep]:
         return [SubspaceStep()] * SUBSPACE_ITERATIONS

@@ -59,6 +59,9 @@ class Opened(NamedTuple):
 def open_run(job: Job, run: Run) -> Opened:
     graph, knowledge = load_model(job.cluster, job.store, run)
     job.sizing.expect(graph.shape.triples())
+    if knowledge.calibration:
+        rates = job.settings.ranker.missing_rate, run.settings["ranker"]["missing_rate"]
+        knowledge = knowledge._replace(calibration=knowledge.calibration.assuming(*rates))
     return Opened(graph, knowledge, plan_layout(graph.shape, knowledge.model, job.settings.engine, job.cluster.cores))
 
 

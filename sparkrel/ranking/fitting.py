@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from pyspark import RDD, Broadcast
 from pyspark.sql import functions as F
-from scipy.special import expit
 
 from sparkrel.arrays import Array, Columns, draw, select, windows
 from sparkrel.graph.adjacency import Adjacency
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.statistics import Statistics
+from sparkrel.ranking.calibration import FOLDS, Calibration, combine_folds, fit_fold
 from sparkrel.ranking.gaps import open_queries
-from sparkrel.ranking.knowledge import Calibration
 from sparkrel.ranking.network import Examples, Network, fit_network
 from sparkrel.ranking.scored import CALIBRATED_RANKS, Scored
 from sparkrel.ranking.scorer import Scorer
@@ -28,9 +27,6 @@ BLIND_SHARE = 0.1
 QUIET_QUERIES = 60_000
 QUIET_ENTITIES = 200_000
 RANKER_DECAY = 0.5
-# Decay pulls probabilities toward the middle, so the calibration gets little of it.
-CALIBRATION_DECAY = 0.02
-CALIBRATORS = 3
 BANDS = 5
 
 
@@ -57,24 +53,13 @@ def fit_ranker(scorer: Scorer, edges: RDD, triples: int, seed: int) -> Network |
 
 
 def fit_calibration(scorer: Scorer, edges: RDD, triples: int, held_out: int, missing: float, seed: int) -> Calibration:
-    """Learns P(true) from labels that only say "held out for the ranker".
-
-    Among true triples that training didn't see, those labelled, those held out for other uses and those missing
-    from the input look alike. So P(labelled) = c · P(true), where c is the labelled share of them all.
-    """
+    """`missing` facts are assumed to be absent from the input."""
     labelled, examples = triples / (held_out + missing), _labelled_sample(scorer, edges, triples, BLIND_SHARE)
-
-    def gradient(scores: Array, batch: Examples) -> Array:
-        true = expit(scores)
-        # The likelihood's own factor, 1 − P(true), fades out before certain facts reach 1. This one has the same root.
-        return batch.weights * (1 - 0.85 * true) * np.where(batch.labels, -1, labelled * true / (1 - labelled * true))
-
-    # The labels are few and noisy, and one network's accidents would put whole groups of triples in the wrong band.
     with scorer.cluster.scope() as scope:
         shared, slices = scope.share(examples), scorer.knowledge.slices
-        seeds = scope.context.parallelize(range(seed, seed + CALIBRATORS), CALIBRATORS)
-        members = seeds.map(lambda own: fit_network(shared.value, gradient, slices, CALIBRATION_DECAY, own)).collect()
-    return Calibration(Network.mean(members), missing / (held_out + missing))
+        folds = scope.context.parallelize(range(FOLDS), FOLDS)
+        fitted = folds.map(lambda fold: fit_fold(shared.value, fold, labelled, slices, seed)).collect()
+    return combine_folds(examples, fitted, labelled, missing / (held_out + missing))
 
 
 def reliability(scorer: Scorer, graph: Graph) -> list[Band]:
@@ -85,9 +70,7 @@ def reliability(scorer: Scorer, graph: Graph) -> list[Band]:
     examples = _labelled_sample(scorer, edges, triples, 0)
     stated = np.concatenate(
         [
-            expit(
-                calibration.network(examples.features[w].astype(np.float32), examples.slices[w]) + examples.offsets[w]
-            )
+            calibration.chances(examples.features[w].astype(np.float32), examples.slices[w], examples.offsets[w])
             for w in windows(len(examples.labels), 1 << 16)
         ]
     )

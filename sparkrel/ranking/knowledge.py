@@ -7,14 +7,9 @@ import numpy as np
 from sparkrel.arrays import Array, group_by
 from sparkrel.graph.statistics import Statistics
 from sparkrel.models.base import Model
+from sparkrel.ranking.calibration import Calibration
 from sparkrel.ranking.network import Network
 from sparkrel.rules.ruleset import Rules
-
-
-class Calibration(NamedTuple):
-    network: Network
-    still_unseen: float
-    """The share of the true facts that fitting didn't see which are missing from the input too."""
 
 
 class Knowledge(NamedTuple):

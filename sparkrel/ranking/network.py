@@ -60,7 +60,8 @@ class Network(NamedTuple):
 
     @classmethod
     def mean(cls, members: "list[Network]") -> "Network":
-        """One wider network that gives the members' mean. They must have been fitted to the same examples."""
+        """One wider network that gives the members' mean."""
+        members = [member._centred_like(members[0]) for member in members]
         each = cls(*zip(*members, strict=True))  # type: ignore[arg-type]
         return members[0]._replace(
             **{
@@ -75,6 +76,15 @@ class Network(NamedTuple):
 
     def __call__(self, features: Array, slices: Array) -> Array:
         return self._layers(features, slices)[-1]
+
+    def _centred_like(self, other: "Network") -> "Network":
+        """The same function, on the other's standardized inputs."""
+        ratio, shift = self.scale / other.scale, (other.centre - self.centre) * self.scale
+        return self._replace(
+            **{"centre": other.centre, "scale": other.scale},
+            **{"first": self.first * ratio[:, None], "first_bias": self.first_bias + shift @ self.first},
+            **{"direct": self.direct * ratio, "bias": self.bias + shift @ self.direct},
+        )
 
     def _layers(self, features: Array, slices: Array) -> tuple[Array, Array, Array, Array]:
         inputs = features - self.centre

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from sparkrel.arrays import Array, kernel, position
 from sparkrel.graph.adjacency import Adjacency
@@ -89,7 +88,7 @@ class Scored:
         chances = np.zeros(self.ids.shape, np.float32)
         query, rank, column = self.top(max(count, CALIBRATED_RANKS))
         features, offsets = self.calibration_inputs(query, column)
-        chances[query, rank] = expit(calibration.network(features, slices[query]) + offsets)
+        chances[query, rank] = calibration.chances(features, slices[query], offsets)
         # The network learnt where more facts were unseen than now. That makes "this answer is missing" rarer now,
         # but equally so "a rival answer is missing instead", where the slice has one answer a query.
         rivals = np.minimum(chances[:, :CALIBRATED_RANKS].sum(axis=1, keepdims=True), 1) - chances

@@ -18,7 +18,8 @@ from sparkrel.engine.layout import choose_model
 from sparkrel.graph.encoded import Graph, Shape, joinable
 from sparkrel.graph.statistics import Statistics
 from sparkrel.models.base import Model
-from sparkrel.ranking.knowledge import Calibration, Knowledge
+from sparkrel.ranking.calibration import Calibration, Reliability
+from sparkrel.ranking.knowledge import Knowledge
 from sparkrel.ranking.network import Network
 from sparkrel.rules.ruleset import Rules
 from sparkrel.store.runs import Run
@@ -53,7 +54,9 @@ def model_tables(cluster: Cluster, graph: Graph, factors: Factors, knowledge: Kn
         **_named("rules", knowledge.rules),
         **_named("ranker", knowledge.ranker),
         **(
-            _named("calibration", calibration.network) | {"still_unseen": np.array(calibration.still_unseen)}
+            _named("calibration", calibration.network)
+            | _named("reliability", calibration.reliability)
+            | {"still_unseen": np.array(calibration.still_unseen)}
             if calibration
             else {}
         ),
@@ -86,13 +89,18 @@ def load_model(cluster: Cluster, store: Store, run: Run) -> Stored:
         _rebuilt(arrays, "rules", Rules),
         not run.settings["ranker"]["enabled"],
         _rebuilt(arrays, "ranker", Network),
-        network and Calibration(network, float(arrays["still_unseen"])),
+        network and Calibration(network, float(arrays["still_unseen"]), _rebuilt(arrays, "reliability", Reliability)),
     )
     return Stored(stored_graph(cluster, store, run, shape), knowledge)
 
 
 def stored_graph(cluster: Cluster, store: Store, run: Run, shape: Shape) -> Graph:
     return Graph(cluster, shape, *(store[name].read_run(run.run_id) for name in ("run_entities", "run_triples")))
+
+
+def stored_literals(store: Store, run: Run) -> DataFrame | None:
+    """As `literal_digests` gives them. A run of 0.4.0 has none."""
+    return store["run_literals"].read_run(run.run_id) if store["run_literals"].exists() else None
 
 
 def drop_rules_about(cluster: Cluster, store: Store, run: Run, entities: Array) -> None:

@@ -1,0 +1,63 @@
+"""The calibration on made-up cases whose true chances are known."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from sparkrel.ranking.calibration import FOLDS, combine_folds, count_cases, fit_fold
+from sparkrel.ranking.network import Examples, Network
+
+LABELLED = 0.3
+
+
+def cases(chances, slices, features):
+    labels = np.random.default_rng(1).random(len(chances)) < LABELLED * chances
+    zeros = np.zeros(len(chances), np.float32)
+    return Examples.of(np.arange(len(chances)), features, slices, zeros, labels, zeros + 1)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """Slice 0 is never likelier than 0.3. Slice 1 has more labels than the assumed missing rate allows."""
+    features, slices = np.random.default_rng(0).normal(3, 1, (60_000, 4)), np.arange(60_000) % 2
+    examples = cases(expit(3 * features[:, 0] - 11) * np.where(slices, 2.5, 0.3), slices, features)
+    folds = [fit_fold(examples, fold, LABELLED, 2, 0) for fold in range(FOLDS)]
+    return combine_folds(examples, folds, LABELLED, 0.6), [network for network, _ in folds]
+
+
+def chances(calibration, firsts, k):
+    features = np.column_stack((firsts, np.full((len(firsts), 3), 3))).astype(np.float32)
+    return calibration.chances(features, np.full(len(firsts), k), np.zeros(len(firsts)))
+
+
+def test_chances_are_right_where_there_are_cases_and_claim_no_more_far_from_them(fitted):
+    firsts = np.array([2, 3, 3.5, 4, 5])
+    assert chances(fitted[0], firsts, 0) == pytest.approx(0.3 * expit(3 * firsts - 11), abs=0.05)
+    assert chances(fitted[0], [50], 0) < 0.4
+    assert 0.95 < chances(fitted[0], [50], 1) < 0.9999
+    assert chances(fitted[0], [-50], 1) > 1e-5
+
+
+def test_the_mean_network_gives_the_mean_of_networks_that_saw_other_rows(fitted):
+    features, slices = np.random.default_rng(2).normal(0, 3, (50, 4)).astype(np.float32), np.arange(50) % 2
+    members = [
+        network._replace(centre=network.centre + n, scale=network.scale * (n + 1))
+        for n, network in enumerate(fitted[1])
+    ]
+    expected = np.mean([member(features, slices) for member in members], axis=0)
+    assert Network.mean(members)(features, slices) == pytest.approx(expected, abs=1e-3)
+
+
+def test_few_cases_support_little_however_sure_the_networks_are():
+    def highest(count):
+        examples = cases(np.full(count, 1 / LABELLED), np.zeros(count, int), np.zeros((count, 1)))
+        return count_cases(np.ones(count), examples, 1.0, 1)
+
+    assert (highest(8).found[-1], highest(8).ceilings[0], highest(998).found[-1]) == pytest.approx((0.9, 8 / 11, 0.999))
+
+
+def test_another_missing_rate_rescales_the_chances_as_the_count_of_unseen_facts(fitted):
+    # Of 100 unseen facts, 60 were missing at a rate of 0.1. At 0.2 the odds are 2.25 times as high, so 135 are.
+    more = fitted[0].assuming(0.2, 0.1)
+    assert more.still_unseen == pytest.approx(135 / 175)
+    assert chances(more, [3], 0) == pytest.approx(1.75 * chances(fitted[0], [3], 0))

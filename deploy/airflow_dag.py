@@ -24,7 +24,19 @@ with DAG(
         archives=f"{FOLDER}/environment.tar.gz#environment",
         jars=f"{FOLDER}/delta-spark.jar,{FOLDER}/delta-storage.jar",
         deploy_mode="cluster",
-        conf={"spark.pyspark.python": "./environment/bin/python", "spark.executor.memoryOverhead": "12g"},
+        executor_cores=4,
+        executor_memory="8g",
+        driver_memory="4g",
+        conf={
+            "spark.pyspark.python": "./environment/bin/python",
+            # The metastore that the cluster's hive-site.xml names.
+            "spark.sql.catalogImplementation": "hive",
+            # Python holds the arrays, outside the JVM's heap. `sparkrel plan` gives these sizes for a graph.
+            "spark.executor.memoryOverhead": "12g",
+            "spark.driver.memoryOverhead": "3g",
+            "spark.driver.maxResultSize": "4g",
+            "spark.yarn.maxAppAttempts": "1",
+        },
         retries=2,
         retry_delay=timedelta(minutes=10),
     )

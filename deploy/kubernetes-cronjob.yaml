@@ -26,7 +26,6 @@ spec:
                 - name: JOB_NAME
                   valueFrom:
                     fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/job-name']"}
-                - {name: SPARKREL_DRIVER_MEMORY, value: 8g}
               resources:
                 limits: {cpu: "4", memory: 24Gi}
               volumeMounts:

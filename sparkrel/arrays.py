@@ -9,12 +9,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from sparkrel.machine import ensure_cache_folder
+
 Array = NDArray[Any]
 Columns = dict[str, Array]
 
 # Kernels fill arrays that their callers allocate. That lets them run without Numba's reference counting,
 # whose atomic operations would cost more than the small functions that they guard.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+ensure_cache_folder()
 kernel: Any = numba.njit(cache=True, **_OPTIONS)
 # A kernel can't return a view of an array, but code inlined into it can.
 inlined: Any = numba.njit(inline="always")

@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import psutil
+import joblib
 import pyspark
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -20,6 +20,7 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from sparkrel.errors import InputError, SparkrelError
+from sparkrel.machine import ensure_cache_folder, memory_bytes
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,9 @@ DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
+
+# Spark's default catalog is lost when the process ends. This one is slow to start, so it is used only where needed.
+METASTORE = {"spark.sql.catalogImplementation": "hive"}
 
 # In force from the start of a session that sparkrel makes.
 STARTING = {
@@ -53,21 +57,23 @@ STARTING = {
 }
 
 
-def start(overrides: Mapping[str, str] | None = None) -> SparkSession:
-    """The running session, or spark-submit's, or a new local one sized to this machine."""
+def start(overrides: Mapping[str, str] | None = None, places: Iterable[object] = ()) -> SparkSession:
+    """The running session, or spark-submit's, or a new local one sized to this machine, for work on `places`."""
     if running := SparkSession.getActiveSession():
         return running
+    named = any(isinstance(place, str) and place.startswith(("table:", "schema:")) for place in places)
+    starting = DELTA | STARTING | (METASTORE if named else {})
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if submitted:
         pyspark.SparkContext._ensure_initialized()
         given = pyspark.SparkConf()
-        defaults = {key: value for key, value in (DELTA | STARTING).items() if not given.contains(key)}
+        defaults = {key: value for key, value in starting.items() if not given.contains(key)}
         spark = SparkSession.builder.config(map={**defaults, **(overrides or {})}).getOrCreate()
         # A command's rows are printed after its own settings have ended.
         for key, value in log_reading(spark).items():
             spark.conf.set(key, spark.sparkContext.getConf().get(key, value))
         return spark
-    builder = SparkSession.builder.config(map={**DELTA, **STARTING, **_local_settings(), **(overrides or {})})
+    builder = SparkSession.builder.config(map={**starting, **_local_settings(), **(overrides or {})})
     if not (warehouse := Path("spark-warehouse").absolute()).exists():
         atexit.register(_remove_if_empty, warehouse)
     with _muted_children():
@@ -123,13 +129,13 @@ def delta_package() -> str:
     try:
         return f"io.delta:{artifact}:{version('delta-spark')}"
     except PackageNotFoundError:
-        return f"io.delta:{artifact}:{'3.3.3' if major == '3' else '4.4.1'}"
+        return f"io.delta:{artifact}:{'3.3.3' if major == '3' else '4.5.0'}"
 
 
 def delta_jars() -> list[Path]:
     """Delta's JARs, fetched once: resolving them at every start is slow and noisy."""
     package = delta_package()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sparkrel" / package.replace(":", "-")
+    cache = ensure_cache_folder() / "sparkrel" / package.replace(":", "-")
     if not cache.exists():
         log.info("Fetching %s from Maven Central, once", package)
         cache.parent.mkdir(parents=True, exist_ok=True)
@@ -161,7 +167,7 @@ def _local_settings() -> dict[str, str]:
         )
     for name, value in _spark_environment().items():
         os.environ.setdefault(name, value)
-    cores = os.cpu_count() or 1
+    cores = joblib.cpu_count()
     logging_config = Path(__file__).with_name("log4j2.properties").as_uri()
     java_options = f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging_config}"
     # Where the system has no huge pages to ask for, Java would refuse to start, or warn on standard output.
@@ -171,8 +177,7 @@ def _local_settings() -> dict[str, str]:
         "spark.app.name": "sparkrel",
         "spark.master": "local[*]",
         # The rest is for the Python workers, which hold the arrays.
-        "spark.driver.memory": os.environ.get("SPARKREL_DRIVER_MEMORY")
-        or f"{max(1024, psutil.virtual_memory().total // 3 >> 20)}m",
+        "spark.driver.memory": os.environ.get("SPARKREL_DRIVER_MEMORY") or f"{max(1024, memory_bytes() // 3 >> 20)}m",
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraClassPath": os.pathsep.join(map(str, delta_jars())),
         "spark.driver.extraJavaOptions": java_options,

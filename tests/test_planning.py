@@ -8,6 +8,7 @@ import sparkrel
 from sparkrel.config import Settings
 from sparkrel.engine.blocks import build_blocks
 from sparkrel.engine.layout import choose_model, plan_layout
+from sparkrel.machine import memory_bytes
 from sparkrel.pipeline import planning
 from sparkrel.pipeline.costs import Workload
 from sparkrel.synthetic.people import save, true_facts
@@ -56,3 +57,16 @@ def test_a_run_that_cannot_fit_is_refused_with_the_remedy_before_it_stores_anyth
     with pytest.raises(sparkrel.InputError, match=r"scratch disk.*SPARK_LOCAL_DIRS"):
         sparkrel.run(triples, tmp_path / "store")
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize(
+    ("group", "file"), [("0::/pod/job", "pod/memory.max"), ("4:memory:/docker/1", "memory/memory.limit_in_bytes")]
+)
+def test_the_memory_of_a_container_is_its_limit_and_not_the_hosts(tmp_path, group, file):
+    limit, groups = tmp_path / "sys/fs/cgroup" / file, tmp_path / "proc/self/cgroup"
+    for path, text in ((limit, "max"), (groups, f"3:cpu:/other\n{group}\n")):
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    assert memory_bytes(tmp_path) == psutil.virtual_memory().total
+    limit.write_text(f"{2**30}\n")
+    assert memory_bytes(tmp_path) == 2**30

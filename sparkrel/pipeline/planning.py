@@ -2,10 +2,10 @@
 
 import math
 import shutil
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -15,6 +15,7 @@ from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Shape
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.ids import MAX_PREDICATES, list_predicates
+from sparkrel.machine import memory_bytes
 from sparkrel.models.base import Model
 from sparkrel.pipeline.costs import GIB, Workload, relation_bytes
 from sparkrel.transport import Cluster
@@ -114,7 +115,7 @@ def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings
 
 def current_machines(cluster: Cluster) -> Machines:
     if cluster.is_local:
-        return Machines(1, cluster.cores, psutil.virtual_memory().total)
+        return Machines(1, cluster.cores, memory_bytes())
     cores = int(cluster.context.getConf().get("spark.executor.cores", "1"))
     return Machines(max(1, cluster.cores // cores), cores)
 
@@ -122,8 +123,9 @@ def current_machines(cluster: Cluster) -> Machines:
 def require_disk(cluster: Cluster, triples: int) -> None:
     """Only in local mode can the driver see the executors' disks."""
     if cluster.is_local:
-        manager = cluster.context._jvm.org.apache.spark.SparkEnv.get().blockManager()  # type: ignore[union-attr]
-        free = sum(shutil.disk_usage(folder).free for folder in manager.diskBlockManager().localDirsString())
+        utilities = cluster.context._jvm.org.apache.spark.util.Utils  # type: ignore[union-attr]
+        folders = map(Path, utilities.getConfiguredLocalDirs(cluster.context._jsc.sc().conf()))
+        free = sum(shutil.disk_usage(folder).free for folder in folders if folder.is_dir())
         if free < (needed := triples * LEAST_DISK_PER_TRIPLE):
             raise InputError(
                 f"{triples:,} triples need at least {needed / GIB:.1f} GiB of scratch disk, and {free / GIB:.1f} GiB "
@@ -134,7 +136,7 @@ def require_disk(cluster: Cluster, triples: int) -> None:
 def require_memory(cluster: Cluster, model: Model) -> None:
     """The relation matrices are the one thing that every process holds whole."""
     each = LEAST_COPIES_OF_RELATIONS * relation_bytes(model)
-    limits = {"this machine": (psutil.virtual_memory().total, 1 + cluster.is_local * cluster.cores)}
+    limits = {"this machine": (memory_bytes(), 1 + cluster.is_local * cluster.cores)}
     if given := cluster.context._jsc.sc().getConf().getSizeAsMb("spark.executor.pyspark.memory", "0"):
         limits["spark.executor.pyspark.memory"] = (given << 20, current_machines(cluster).cores)
     for name, (memory, processes) in limits.items():

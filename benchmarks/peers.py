@@ -38,7 +38,7 @@ def timed(work):
 
 
 def graph_of(cluster, triples):
-    return encode(cluster, triples.withColumn("given", F.lit(False)), None, Holdout(0, 0), HoldoutSettings())[0]
+    return encode(cluster, triples.withColumn("given", F.lit(False)), None, Holdout(0, 0), HoldoutSettings(share=0))[0]
 
 
 def generated(cluster):

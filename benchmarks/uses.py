@@ -27,7 +27,7 @@ def cora(folder, check):
     """No true pair is in the graph. A labelled pair that `resolve` doesn't list scores 0."""
     sparkrel.train(DATA / "cora-er" / "all.tsv.gz", folder)
     pairs = sparkrel.resolve(folder, top_k=200, settings={"analysis": {"duplicate_score": 0, "duplicate_margin": 0}})
-    scores = {(entity, duplicate): score for entity, duplicate, score, *_ in pairs.collect()}
+    rows = {(row.entity, row.duplicate): row for row in pairs.collect()}
     labelled = [
         (*pair, name == "same")
         for name in ("same", "different")
@@ -35,8 +35,14 @@ def cora(folder, check):
     ]
     for kind, target in (("bib", 0.991), ("author", 0.997), ("venue", 0.810)):
         judged = {tuple(sorted((s, o))): same for s, p, o, same in labelled if p == f"same{kind}" and s != o}
-        precision, recall, _ = precision_recall_curve(list(judged.values()), [scores.get(pair, 0) for pair in judged])
-        check(f"Cora, same{kind}: AUC-PR", auc(recall, precision), least=target)
+        for column in ("score", "probability"):
+            values = [rows[pair][column] if pair in rows else 0 for pair in judged]
+            precision, recall, _ = precision_recall_curve(list(judged.values()), values)
+            check(
+                f"Cora, same{kind}: AUC-PR by {column}",
+                auc(recall, precision),
+                least=target if column == "score" else None,
+            )
 
 
 def iimb(folder, check):
@@ -48,6 +54,21 @@ def iimb(folder, check):
     across = {pair for pair in found if sum("/item" in key for key in pair) == 1}
     for name, pairs in (("all pairs", found), ("pairs across the graphs", across)):
         check(f"IIMB 000 and 001, {name}: F1", 2 * len(pairs & truth) / (len(pairs) + len(truth)), least=0.95)
+
+
+def shop(folder, check):
+    """Sixty customers are there twice, the second time with a b after the key."""
+    sparkrel.train(DATA.parent / "cases" / "shop" / "graph.parquet", folder)
+    rows = sparkrel.resolve(folder).collect()
+    true = sum(row.duplicate == f"{row.entity}b" for row in rows)
+    check(f"shop, {true} true of {len(rows)} pairs: F1", 2 * true / (len(rows) + 60), least=0.75)
+
+
+def no_duplicates(folder, check):
+    """A generated graph of 20,000 entities, many of them thinly described."""
+    sparkrel.generate(folder / "graph", size=80_000, nodes=20_000)
+    sparkrel.train(folder / "graph", folder / "store")
+    check("generated graph with no duplicates: pairs", sparkrel.resolve(folder / "store").count(), most=19)
 
 
 def taxonomy(folder, check):
@@ -179,7 +200,7 @@ def million(folder, check):
 
 if __name__ == "__main__":
     targets = Targets()
-    for task in (cora, iimb, taxonomy, aifb, freebase, million):
+    for task in (shop, no_duplicates, iimb, cora, taxonomy, aifb, freebase, million):
         if task.__name__ in (sys.argv[1:] or [task.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 task(Path(scratch), targets)

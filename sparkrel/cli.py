@@ -38,6 +38,7 @@ FLAGS: dict[str, tuple[Any, Any]] = {
     "run_id": (Text, Option(metavar="ID", help="Names the run, so that the same command resumes it.")),
     "run": (Text, Option(metavar="ID|latest|published", help="The run to use.")),
     "columns": (Text, Option(metavar="S,P,O", help="The input's subject, predicate and object columns.")),
+    "predicate": (Text, Option(metavar="NAME", help="The predicate of an edge list that has none.")),
     "where": (Text, Option(metavar="SQL", help="Read only the input rows that satisfy this.")),
     "input_version": (Number, Option(help="The version of a Delta input. Default: the latest.")),
     "size": (Number, Option(help="About how many triples. Default: 1,000,000.")),
@@ -66,7 +67,7 @@ FLAGS: dict[str, tuple[Any, Any]] = {
     "set": (list[str] | None, Option(metavar="SECTION.KEY=VALUE", help="One setting. May be repeated.")),
     "json": (bool, Option("--json", help="Print one JSON object.")),
 }
-READING = "columns where input_version"
+READING = "columns predicate where input_version"
 TRAINING = f"valid test queries exclude predicates model rank iterations top_k seed run_id {READING}"
 ROWS = "output overwrite"
 # Each command is the API function of its name: what it does, the flags that it needs, and those that it may have.
@@ -172,6 +173,10 @@ def _call(name: str, flags: dict[str, Any]) -> Any:
         raise SparkrelError(
             "PySpark is not installed. Install sparkrel with its `spark` extra, or start the job with spark-submit."
         )
+    # Imported late, so that all of the above answers without Spark.
+    from sparkrel import session
+
+    session.start(places=flags.values())
     return getattr(sparkrel, name.replace("-", "_"))(**flags)
 
 

@@ -16,6 +16,7 @@ OWL = "http://www.w3.org/2002/07/owl#"
 
 SHORTCUTS = {
     "columns": "input.columns",
+    "predicate": "input.predicate",
     "where": "input.where",
     "input_version": "input.version",
     "model": "model.name",
@@ -37,8 +38,11 @@ class Section(BaseModel):
 
 
 class InputSettings(Section):
-    format: Literal["auto", "delta", "parquet", "delimited", "jsonl", "ntriples", "nquads", "turtle"] = "auto"
-    columns: tuple[str, str, str] | None = None
+    format: Literal[
+        "auto", "delta", "parquet", "delimited", "jsonl", "ntriples", "nquads", "turtle", "trig", "rdfxml", "jsonld"
+    ] = "auto"
+    columns: tuple[str, ...] | None = Field(default=None, min_length=2, max_length=3)
+    predicate: str | None = Field(default=None, min_length=1)
     where: str | None = None
     version: int | None = Field(default=None, ge=0)
     separator: str | None = Field(default=None, min_length=1, max_length=1)
@@ -104,12 +108,19 @@ class PredictSettings(Section):
 class AnalysisSettings(Section):
     duplicate_score: float = Field(default=0.6, ge=0, le=1)
     duplicate_margin: float = Field(default=0.98, ge=0, le=1)
+    duplicate_probability: float | None = Field(default=None, ge=0, le=1)
+
+    @property
+    def least_probability(self) -> float:
+        """A least score of 0 asks for every candidate."""
+        return 0.5 * bool(self.duplicate_score) if self.duplicate_probability is None else self.duplicate_probability
 
 
 class GateSettings(Section):
     enabled: bool = True
     tolerance: float = Field(default=0.05, ge=0, le=1)
-    max_shrink: float = Field(default=0.5, gt=0, le=1)
+    max_shrink: float = Field(default=0.3, gt=0, le=1)
+    max_turnover: float = Field(default=0.5, gt=0, le=1)
 
 
 class StoreSettings(Section):
@@ -158,7 +169,7 @@ class Settings(Section):
         except ValidationError as error:
             problem = error.errors()[0]
             section, key = map(str, problem["loc"][:2])
-            reason = "It needs three names" if key == "columns" else problem["msg"]
+            reason = "It needs three names, or two for an edge list" if key == "columns" else problem["msg"]
             raise InputError(f"Setting {section}.{key} can't be {sections[section][key]!r}. {reason}.") from None
 
 
@@ -167,7 +178,10 @@ def resolve(config: str | Path | None = None, settings: Mapping[str, Any] | None
     if unknown := sorted(flags.keys() - SHORTCUTS.keys()):
         raise InputError(f"Unknown option {unknown[0]!r}. Other settings go in settings={{'section.key': value}}.")
     by_flag = {SHORTCUTS[flag]: value for flag, value in flags.items()}
-    return Settings().changed(_read_file(config) if config else {}).changed(settings or {}).changed(by_flag)
+    chosen = Settings().changed(_read_file(config) if config else {}).changed(settings or {}).changed(by_flag)
+    if len(chosen.input.columns or ()) == 2 and not chosen.input.predicate:
+        raise InputError("--columns needs three names, or two and --predicate NAME for an edge list.")
+    return chosen
 
 
 def _read_file(path: str | Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ SHOWN_ROWS = 50
 # Wide columns that would crowd out the others. `--json` and `sql` show them.
 DETAIL = ("evidence", "latent_score", "settings", "details", "stage_seconds", "object_kind")
 # A summary mentions these only where there are some.
-EXCEPTIONS = ("attributes", "literals", "rejected_rows", "queries_over_budget", "flagged_queries")
+EXCEPTIONS = ("attributes", "literals", "rejected_rows", "queries_over_budget", "flagged_queries", "not_found")
 LABELS = {"share": "held-out share", "held_out": "held-out triples", "valid": "held-out quality"}
 
 
@@ -46,6 +46,8 @@ def _show_summary(summary: dict[str, Any]) -> None:
         for name, value in summary.items()
         if value is not None and not isinstance(value, dict) and (value or name not in EXCEPTIONS)
     }
+    if absent := summary.get("not_found"):
+        lines["not_found"] = ", ".join(map(repr, absent))
     if gate := summary.get("gate"):
         lines["gate"] = gate["verdict"] + " (forced)" * gate["forced"]
     for split, scorers in summary.get("metrics", {}).items():

@@ -51,6 +51,10 @@ class Place:
         return self.uri.rsplit("/", 1)[-1]
 
     @property
+    def parent(self) -> "Place":
+        return Place(self.spark, self.uri.rsplit("/", 1)[0])
+
+    @property
     def literal(self) -> str:
         """The URI for readers that would take its brackets and stars as a pattern."""
         return GLOB.sub(r"\\\g<0>", self.uri)
@@ -86,7 +90,11 @@ class Place:
         codecs = self._hadoop.io.compress.CompressionCodecFactory(files.getConf())
         codec, stream = codecs.getCodec(path), files.open(path)
         try:
-            stream = codec.createInputStream(stream) if codec else stream
+            # Hadoop's own Zstandard needs a native library, which Spark doesn't bring.
+            if self.name.lower().endswith(".zst"):
+                stream = self.spark._jvm.com.github.luben.zstd.ZstdInputStream(stream)  # type: ignore[union-attr]
+            elif codec:
+                stream = codec.createInputStream(stream)
             return bytes(stream.readNBytes(size))
         except Py4JJavaError as error:
             raise InputError(f"Can't read {self}: {error.java_exception.getMessage()}") from None

@@ -14,6 +14,10 @@ FEW_ROWS = 100_000
 WORKING = {
     # Users' text is never a template.
     "spark.sql.variable.substitute": "false",
+    # A session may have these otherwise, and would then keep rows that we overwrite, or skip input without a word.
+    "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     # Ids and repeated keys compress so well that Spark's 128 MB make a few long tasks, which leave cores idle.
     "spark.sql.files.maxPartitionBytes": "32m",

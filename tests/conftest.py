@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ import sparkrel
 from sparkrel import session, tuning
 from sparkrel.synthetic.people import true_facts, withhold
 from sparkrel.transport import Cluster
-from tests.helpers import frame
+from tests.helpers import QUICK_JAVA, frame
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -24,6 +25,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     warehouse = tmp_path_factory.mktemp("warehouse")
+    os.environ["JAVA_TOOL_OPTIONS"] = QUICK_JAVA
     running = session.start({"spark.driver.memory": "3g", "spark.sql.warehouse.dir": str(warehouse)})
     yield running
     running.stop()

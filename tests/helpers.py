@@ -1,6 +1,7 @@
 import json
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable, QueryBuilder
 from pyspark.sql import functions as F
 
@@ -11,6 +12,8 @@ from sparkrel.graph.ids import encode
 
 # For tests of the plumbing around a model, whose quality doesn't matter to them.
 QUICK = {"model.rank": 8, "model.iterations": 2, "ranker.enabled": False}
+# The tests' jobs are too short for Java's optimizing compiler to pay.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 
 
 def frame(spark, triples):
@@ -20,7 +23,7 @@ def frame(spark, triples):
 def encoded(cluster, triples):
     """The graph with nothing held out, and its triples in ids."""
     rows = frame(cluster.spark, [tuple(map(str, triple)) for triple in triples]).withColumn("given", F.lit(False))
-    graph, _ = encode(cluster, rows, None, Holdout(0, 0), HoldoutSettings())
+    graph, _ = encode(cluster, rows, None, Holdout(0, 0), HoldoutSettings(share=0))
     return graph, [tuple(row) for row in graph.triples.select("s", "p", "o").collect()]
 
 
@@ -36,6 +39,15 @@ def triple(row):
 
 def files_of(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def traces(folder, text):
+    """The files that hold the text, in any form that Delta writes."""
+
+    def content(path):
+        return pq.ParquetFile(path).read().to_pydict() if path.suffix == ".parquet" else path.read_bytes()
+
+    return {path for path in files_of(folder) if text in str(content(path))}
 
 
 def command(capsys, *arguments):

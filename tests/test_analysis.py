@@ -1,5 +1,6 @@
 """similar, resolve, classify, taxonomy, fold-in, query and report."""
 
+import random
 from collections import defaultdict
 from html.parser import HTMLParser
 
@@ -11,7 +12,7 @@ from sparkrel import InputError
 from sparkrel.analysis.sparql import parse
 from sparkrel.arrays import unit
 from sparkrel.synthetic.people import COUNTRIES, true_facts
-from tests.helpers import command, files_of, frame, rows_of, triple
+from tests.helpers import QUICK, command, files_of, frame, rows_of, triple
 
 ROUTED = {"engine.broadcast_mb": 0.002, "engine.blocks": 3}
 MARKUP = "<script>alert('$x$')</script>"
@@ -54,8 +55,16 @@ def test_similar_entities_equal_a_dense_search_and_similar_predicates_share_thei
         row.predicate: row.neighbor for row in sparkrel.similar(people.store, of="predicates", top_k=1).collect()
     }
     assert nearest["bornIn"] == "livesIn"
-    with pytest.raises(InputError, match="no entity 'Nobody'"):
-        sparkrel.similar(people.store, entities=spark.createDataFrame([("Nobody",)], "entity string"))
+    asked = spark.createDataFrame([("Nobody",), ("Pariss",), ("rome ",), ("Paris",)], "entity string")
+    assert {
+        row.entity: (row.flag, row.suggestions and row.suggestions[0])
+        for row in sparkrel.similar(people.store, entities=asked, top_k=1).collect()
+    } == {
+        "Nobody": ("unknown_entity", None),
+        "Pariss": ("unknown_entity", "Paris"),
+        "rome ": ("unknown_entity", "Rome"),
+        "Paris": (None, None),
+    }
     assert files_of(people.store) == before
 
 
@@ -68,12 +77,36 @@ def test_resolve_finds_the_twice_listed_books_also_within_a_type_and_with_rows_r
         }
 
     found = books()
-    assert set(sorted(found, key=found.get)[-2:]) == {("b3", "b3 again", "b3"), ("b5", "b5 again", "b5")}
+    assert set(found) == {("b3", "b3 again", "b3"), ("b5", "b5 again", "b5")}
     fiction = books(type="Fiction", settings=ROUTED)
     assert fiction["b3", "b3 again", "b3"] == pytest.approx(found["b3", "b3 again", "b3"])
     assert not any("b5" in pair for pair in fiction)
     with pytest.raises(InputError, match="No entity has the type 'Film'"):
         sparkrel.resolve(library, type="Film")
+
+
+def test_resolve_counts_an_exact_value_for_more_than_its_bin_and_names_the_fields(spark, tmp_path):
+    draw = random.Random(0)
+    people = {
+        f"c{n}": (f"first{draw.randrange(25)} last{draw.randrange(25)}", str(20 + n % 50), f"city{draw.randrange(8)}")
+        for n in range(400)
+    }
+    twins = {(f"c{n}", f"c{n}b") for n in range(20)}
+    people |= {twin: people[key] for key, twin in twins} | {"namesake": (people["c31"][0], "52", people["c31"][2])}
+    fields = (("name", "literal"), ("age", "literal"), ("city", "entity"))
+    rows = [(key, p, o, kind) for key, values in people.items() for (p, kind), o in zip(fields, values, strict=True)]
+    sparkrel.train(
+        spark.createDataFrame(rows, "s string, p string, o string, object_kind string"),
+        tmp_path,
+        rank=16,
+        settings=QUICK,
+    )
+    rated = {
+        row[:2]: row for row in sparkrel.resolve(tmp_path, settings={"analysis.duplicate_probability": 0}).collect()
+    }
+    assert {pair for pair, row in rated.items() if row.probability >= 0.5} == twins
+    assert rated["c0", "c0b"][5:8] == (["age", "city", "name"], [], [])
+    assert rated["c31", "namesake"][5:8] == (["city", "name"], ["age"], [])
 
 
 def test_resolve_scores_every_candidate_alike_with_edges_routed(people):
@@ -234,6 +267,12 @@ def test_a_query_can_check_a_fact_between_two_bound_ends(people):
 def test_anything_beyond_a_basic_graph_pattern_is_refused_by_name(text, cause):
     with pytest.raises(InputError, match=cause):
         parse(text)
+
+
+def test_a_key_in_brackets_may_hold_what_an_iri_cannot():
+    (pattern,) = parse('<Ada "50%" #1> <born in> ?x # <c d').patterns
+    assert (pattern.subject.text, pattern.predicate) == ('Ada "50%" #1', "born in")
+    assert parse('?x :p "<a b>"').patterns[0].object.text == "<a b>"
 
 
 class Page(HTMLParser):

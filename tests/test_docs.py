@@ -55,3 +55,10 @@ def test_the_readmes_query_is_the_demos():
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_settings_are_valid(path):
     assert resolve(path).given()
+
+
+def test_the_cookbooks_why_keeps_every_row_once_and_finds_every_rule(people):
+    (why,) = (query.split("WHERE")[0] for query in COOKBOOK if "support" in query)
+    rows = sparkrel.sql(people.store, why).collect()
+    assert len(rows) == people.result.summary["predictions"]
+    assert all((row.confidence is not None) == (" ← " in row.explanation) for row in rows)

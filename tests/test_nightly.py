@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from pyspark.errors import AnalysisException
 
@@ -17,7 +16,7 @@ from sparkrel.store.results import Superseded, publish_tables
 from sparkrel.store.runs import find_run
 from sparkrel.store.tables import PUBLISHED, Store, Table
 from sparkrel.synthetic.people import save, true_facts
-from tests.helpers import QUICK, files_of, frame, rows_of, triple
+from tests.helpers import QUICK, files_of, frame, rows_of, traces, triple
 
 FACTS = true_facts()
 GOOD = {"model.rank": 32, "ranker.enabled": False, "predict.max_queries": 300}
@@ -63,7 +62,7 @@ def test_the_gate_stops_a_worse_model_until_it_is_forced_and_rollback_works_afte
     assert sparkrel.publish(store, force=True).summary["gate"]["forced"]
     assert published_ids(store) == {"two"}
     sparkrel.prune(store, settings={"store.retain_hours": 0})
-    sparkrel.rollback(store)
+    assert not sparkrel.rollback(store).summary["gate"]["reasons"]
     assert published_ids(store) == {"one"}
     assert sorted(map(triple, rows_of(store / "predictions"))) == original
 
@@ -80,7 +79,7 @@ def test_a_warm_start_is_quick_holds_out_no_trained_triple_and_old_runs_are_prun
     old = set(map(triple, rows_of(store / "predictions")))
     trained_on = set(FACTS[60:]) - held_out(store, "one")
     summary = sparkrel.run(
-        frame(spark, changed), store, run_id="two", settings=GOOD | {"store.keep_runs": 1, "holdout.share": 0.2}
+        frame(spark, changed), store, run_id="two", settings=GOOD | {"store.keep_runs": 1, "holdout.share": 0.12}
     ).summary
     assert (summary["warm_start"], summary["share"], summary["status"]) == ("one", 0.1, "published")
     assert summary["iterations"] <= 3
@@ -96,7 +95,7 @@ def test_a_warm_start_is_quick_holds_out_no_trained_triple_and_old_runs_are_prun
     assert [row["first_published_at"] < row["published_at"] for row in rows] == [triple(row) in old for row in rows]
     assert 0 < len(old & set(map(triple, rows))) < len(rows)
     assert statuses(store) == {"one": "pruned", "two": "published"}
-    assert not list(store.glob("run_*/run_id=one"))
+    assert not list(store.glob("run_*/run_id=one/*"))
     with pytest.raises(InputError, match="status is pruned"):
         sparkrel.rollback(store, run="one")
 
@@ -138,7 +137,7 @@ def test_an_older_run_never_replaces_a_newer_one_even_past_the_first_check(spark
     tables = Store.at(spark, store)
     slow = find_run(tables, "slow")
     with pytest.raises(Superseded):
-        publish_tables(tables, slow, dict.fromkeys(PUBLISHED, spark.range(1)), slow.started_at)
+        publish_tables(tables, slow, dict.fromkeys(PUBLISHED, spark.range(1)), slow.started_at, 168)
     assert published_ids(store) == {"fast"}
 
 
@@ -178,18 +177,7 @@ def test_forget_leaves_no_trace_in_any_file_and_keeps_the_entities_out(spark, tm
         source, store, run_id="one", exclude=frame(spark, [("~secret person", "speaks", "Polish")]), settings=settings
     )
 
-    def traces():
-        files = (path for path in store.rglob("*") if path.is_file())
-        return {
-            path
-            for path in files
-            if "secret"
-            in str(
-                pq.read_table(path, partitioning=None).to_pydict() if path.suffix == ".parquet" else path.read_bytes()
-            )
-        }
-
-    assert {path.relative_to(store).parts[0] for path in traces()} >= {
+    assert {path.relative_to(store).parts[0] for path in traces(store, "secret")} >= {
         "predictions",
         "rules",
         "rejects",
@@ -197,8 +185,8 @@ def test_forget_leaves_no_trace_in_any_file_and_keeps_the_entities_out(spark, tm
         "triples",
     }
     (tmp_path / "keys.txt").write_text('!secret city\r\n"~secret person"\r\nnobody\r\n')
-    assert sparkrel.forget(store, tmp_path / "keys.txt").summary == {"keys": 3, "found": 2}
-    assert not traces()
+    assert sparkrel.forget(store, tmp_path / "keys.txt").summary == {"keys": 3, "found": 2, "not_found": ["nobody"]}
+    assert not traces(store, "secret")
     assert len(rows_of(store / "triples")) == sum("secret" not in str(fact) for fact in facts)
     answers = sparkrel.predict(store, frame(spark, [("?", "partOf", "France")]), top_k=1000).collect()
     assert len(answers) > 500
@@ -206,4 +194,4 @@ def test_forget_leaves_no_trace_in_any_file_and_keeps_the_entities_out(spark, tm
     sparkrel.publish(store)
     assert all(row["rule"] for row in rows_of(store / "rules"))
     assert sparkrel.run(save(facts[1:], source), store, settings=settings).summary["warm_start"] is None
-    assert not traces()
+    assert not traces(store, "secret")

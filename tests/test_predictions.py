@@ -192,3 +192,16 @@ def test_sql_has_each_predicted_triple_once_and_changes_nothing(spark, people, p
     for text, cause in (("DELETE FROM predictions", "changes nothing"), ("SELECT nope FROM rules", "nope")):
         with pytest.raises(sparkrel.InputError, match=cause):
             sparkrel.sql(people.store, text)
+
+
+def test_score_gives_what_predict_gives_from_either_end_and_both_follow_the_missing_rate(spark, people):
+    person = min(people.unborn)
+    queries = frame(spark, [(person, "bornIn", "?"), ("?", "speaks", "Polish")])
+    rows = {triple(row): row for row in sparkrel.predict(people.store, queries).collect()}
+    rated = sparkrel.score(people.store, frame(spark, list(rows))).collect()
+    assert {triple(row): row[f"{rows[triple(row)].predicted}_probability"] for row in rated} == pytest.approx(
+        {key: row.probability for key, row in rows.items()}, abs=1e-4
+    )
+    assert all(row.probability == max(row.subject_probability, row.object_probability) for row in rated)
+    fewer = sparkrel.predict(people.store, queries, settings={"ranker.missing_rate": 0.01}).collect()
+    assert all(0 < row.probability < 0.5 * rows[triple(row)].probability for row in fewer)

@@ -19,7 +19,7 @@ from pyarrow.fs import S3FileSystem, copy_files
 import sparkrel
 from sparkrel import session
 from sparkrel.synthetic.people import save, true_facts
-from tests.helpers import files_of, frame, rows_of, triple
+from tests.helpers import QUICK_JAVA, files_of, frame, rows_of, traces, triple
 
 ROOT = Path(__file__).parents[1]
 SUBMIT = Path(pyspark.__path__[0], "bin", "spark-submit")
@@ -29,8 +29,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
     "PYSPARK_PYTHON": sys.executable,
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARKREL_DRIVER_MEMORY": "2g",
-    # These jobs are too short for the optimizing compiler to pay.
-    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+    "JAVA_TOOL_OPTIONS": QUICK_JAVA,
 }
 
 
@@ -172,7 +171,7 @@ def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to
         (row["run_id"], row["status"], row["input_version"]) for row in rows_of(store / "runs")
     ]
     assert answers(store) == answers(expected) != old
-    assert not list(store.glob("run_checkpoints/run_id=*"))
+    assert not list(store.glob("run_checkpoints/run_id=*/*"))
     with started(*command[:3], "prune", "--store", store, "--json", stderr=subprocess.DEVNULL) as process:
         assert json.loads(process.stdout.read()) == {"pruned": []}
 
@@ -225,23 +224,29 @@ def test_the_wheel_on_a_standalone_cluster_matches_local_mode_even_when_an_execu
 
 def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
     source = save(FACTS[:200], tmp_path / "facts.tsv")
-    hive = ("--conf", "spark.sql.catalogImplementation=hive", "--master", "local[2]")
+    plain = ("--master", "local[2]")
     with started(
-        *submit("run", "--input", source, "--store", "schema:kg", "--rank", 8, before=hive), cwd=tmp_path
+        *submit("run", "--input", source, "--store", "schema:kg", "--rank", 8, before=plain), cwd=tmp_path
     ) as job:
         summary = summary_of(job)
     (tmp_path / "analyst.py").write_text(
         "from pyspark.sql import SparkSession\n"
-        f"spark = SparkSession.builder.config(map={session.DELTA}).getOrCreate()\n"
+        f"spark = SparkSession.builder.config(map={session.DELTA}).enableHiveSupport().getOrCreate()\n"
         "names = ('predictions', 'predicted_triples')\n"
         "print('rows', [spark.sql(f'SELECT * FROM kg.{name}').count() for name in names])\n"
         "import sparkrel\n"
         "print('run', sparkrel.train('table:kg.predicted_triples', 'schema:kg', rank=4).summary['input_version'])\n"
+        "sparkrel.sql('schema:kg', 'SELECT * FROM predictions', output='table:kg.mine')\n"
+        "print('erased', sparkrel.forget('schema:kg', spark.sql(\"SELECT 'Paris'\")).summary['found'])\n"
+        "print('left', spark.table('kg.predicted_triples').count())\n"
     )
-    with started(*submit("run", before=hive)[:-2], "analyst.py", cwd=tmp_path) as analyst:
+    with started(*submit("run", before=plain)[:-2], "analyst.py", cwd=tmp_path) as analyst:
         rows, triples = json.loads(read_until(analyst, "rows [").rsplit("rows ", 1)[1])
         read_until(analyst, "run None")
-    assert summary["predictions"] == rows > triples > 0
+        read_until(analyst, "erased 1")
+        left = int(read_until(analyst, "left ").rsplit("left ", 1)[1])
+    assert summary["predictions"] == rows > triples > left > 0
+    assert not [path for text in ("'Paris'", '"Paris\\') for path in traces(tmp_path / "spark-warehouse", text)]
 
 
 def test_a_store_on_s3(tmp_path):
@@ -317,3 +322,12 @@ def test_a_store_on_s3(tmp_path):
         copy_files("graphs/kg", str(tmp_path / "copy"), source_filesystem=bucket, use_threads=False)
     assert len(answers(tmp_path / "copy")) == summary["predictions"] > 0
     assert "s3cr3t" not in str(rows_of(tmp_path / "copy" / "runs"))
+
+
+def test_kernels_run_from_a_zip_where_no_cache_folder_can_be_written(tmp_path):
+    shipped = shutil.make_archive(tmp_path / "shipped", "zip", ROOT, "sparkrel")
+    (tmp_path / "file").touch()
+    script = "from sparkrel import arrays as a; print(a.lower_bound(a.np.arange(5), 0, 5, 3), '.zip' in a.__file__)"
+    closed = {"HOME": tmp_path / "file", "TMPDIR": tmp_path, "PYTHONPATH": shipped}
+    with started(sys.executable, "-c", script, env=closed, cwd=tmp_path) as process:
+        assert process.stdout.read() == "3 True\n"

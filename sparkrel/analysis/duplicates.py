@@ -10,7 +10,7 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.analysis import agreement
+from sparkrel.analysis import agreement, linkage
 from sparkrel.analysis.likeness import LOOK_ALIKES, LookAlikes, Weights, as_look_alikes, compared_ends
 from sparkrel.analysis.neighbours import Space
 from sparkrel.analysis.proposals import PROPOSER_FAN_OUT, proposing_groups, with_proposals
@@ -36,8 +36,8 @@ SCHEMA_KINDS = r"^(http://www\.w3\.org/[^#]*#|(rdfs?|owl):)\w*(Class|Property|On
 PAIRS = pa.schema({"a": pa.int64(), "b": pa.int64(), "score": pa.float64()})
 
 
-def find(job: Job, run: Opened, type_key: str | None) -> DataFrame:
-    """entity, duplicate, score, cluster. A cluster goes by its least key."""
+def find(job: Job, run: Opened, literals: DataFrame | None, type_key: str | None) -> DataFrame:
+    """entity, duplicate, score, cluster, probability and the fields that agree or differ."""
     cluster, graph, settings = job.cluster, run.graph, job.settings.analysis
     compared = listed = cluster.keep(_individuals(job, run))
     if type_key is not None:
@@ -58,19 +58,24 @@ def find(job: Job, run: Opened, type_key: str | None) -> DataFrame:
     stands_out = F.col("score") >= settings.duplicate_margin * F.col("best")
     for end in "ab":
         scored = scored.join(best.toDF(end, "best"), end).where(stands_out).drop("best")
-    return _named(graph, cluster.keep(scored))
+    scored = cluster.keep(scored)
+    rated = linkage.with_probabilities(graph, literals, scored, run.knowledge.statistics.queries, listed.count())
+    return _named(graph, cluster.keep(rated.where(F.col("probability") >= settings.least_probability)))
 
 
 def _named(graph: Graph, matches: DataFrame) -> DataFrame:
+    """A cluster goes by its least key."""
+    details = "probability", *linkage.VERDICTS
     roots = components(matches.select("a", "b")).toDF("a", "root")
     pairs = graph.with_keys(matches.join(roots, "a", "left"), one="a", other="b").select(
         F.least("one", "other").alias("entity"),
         F.greatest("one", "other").alias("duplicate"),
         "score",
         F.coalesce("root", "a").alias("root"),
+        *details,
     )
     names = graph.cluster.keep(pairs).groupBy("root").agg(F.min("entity").alias("cluster"))
-    return pairs.join(names, "root").drop("root")
+    return pairs.join(names, "root").select("entity", "duplicate", "score", "cluster", *details)
 
 
 def _score(job: Job, run: Opened, members: DataFrame) -> RDD:

@@ -7,7 +7,7 @@ from functools import partial
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from sparkrel.analysis.neighbours import chosen_entities
+from sparkrel.analysis.neighbours import chosen_entities, with_unknown
 from sparkrel.arrays import stack
 from sparkrel.engine.lookup import Vectors
 from sparkrel.errors import InputError
@@ -62,7 +62,7 @@ def predict(
     rows = Wording(graph).predictions(graph.with_keys(rows, label="end"), "label", "steps")
     inherited = F.concat(F.lit("its subclass "), "object", F.lit(", by "), "explanation")
     explanation = F.when(F.col("steps") > 0, inherited).otherwise(F.col("explanation")).alias("explanation")
-    return rows.select(
+    rows = rows.select(
         F.col("subject").alias("entity"),
         "predicate",
         "label",
@@ -73,6 +73,7 @@ def predict(
         explanation,
         "evidence",
     )
+    return with_unknown(rows, graph, keys)
 
 
 def _among_labels(scorer: Scorer, graph: Graph, labels: DataFrame) -> Scorer:

@@ -13,8 +13,8 @@ from sparkrel.arrays import Array, Columns, unit
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.lookup import Batches, View, vector_table
 from sparkrel.engine.waves import in_waves
-from sparkrel.errors import InputError
-from sparkrel.graph.encoded import Graph, constant_list, joinable
+from sparkrel.graph.encoded import Graph, constant_list, joinable, spellings
+from sparkrel.graph.spelling import near_keys
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Opened
 from sparkrel.ranking.search import Search
@@ -58,10 +58,20 @@ def chosen_entities(graph: Graph, keys: DataFrame | None) -> DataFrame:
     """entity: the ids of these keys, or of all entities."""
     if keys is None:
         return graph.named.select(F.col("id").alias("entity"))
-    found = graph.cluster.keep(graph.with_ids(keys, entity="key"))
-    if missing := found.where(F.isnull("entity")).head():
-        raise InputError(f"The run has no entity {missing.key!r}. For new entities, use `sparkrel fold-in`.")
-    return found.select("entity").distinct()
+    return graph.cluster.keep(graph.with_ids(keys, entity="key").select("entity").dropna().distinct())
+
+
+def with_unknown(rows: DataFrame, graph: Graph, keys: DataFrame | None) -> DataFrame:
+    """Adds `flag` and `suggestions`, and a flagged row for each of the keys that the graph lacks."""
+    rows = rows.withColumns({"flag": F.lit(None).cast("string"), "suggestions": F.lit(None).cast("array<string>")})
+    if keys is None:
+        return rows
+    unknown = graph.cluster.keep(graph.with_ids(keys, id="key").where(F.isnull("id")).select("key").distinct())
+    if unknown.isEmpty():
+        return rows
+    near = unknown.join(near_keys(unknown, spellings(graph.named).select("key"), typos=True), "key", "left")
+    flagged = near.select("key", F.lit("unknown_entity"), "near").toDF("entity", "flag", "suggestions")
+    return rows.unionByName(flagged, allowMissingColumns=True)
 
 
 def of_entities(job: Job, run: Opened, keys: DataFrame | None) -> DataFrame:
@@ -69,7 +79,7 @@ def of_entities(job: Job, run: Opened, keys: DataFrame | None) -> DataFrame:
     chosen = chosen_entities(graph, keys)
     pairs = space.nearest(chosen, chosen.count(), depth, _pairs)
     rows = graph.with_keys(job.cluster.frame(pairs, PAIRS).toDF("a", "b", "rank", "score"), entity="a", neighbor="b")
-    return rows.select(*PAIRS.names)
+    return with_unknown(rows.select(*PAIRS.names), graph, keys)
 
 
 def of_predicates(job: Job, run: Opened) -> DataFrame:

@@ -2,6 +2,7 @@
 
 import re
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from sparkrel.errors import InputError
 
@@ -9,6 +10,10 @@ MAX_CHARACTERS = 20_000
 MAX_PATTERNS = 12
 # What the prefix `:` stands for unless the query says otherwise.
 LOCAL = "sparkrel:local/"
+# A key in brackets may hold spaces and other signs that an IRI can't, so it passes the parser percent-encoded.
+ESCAPED = "sparkrel:escaped/"
+# Strings, plain IRIs and comments are matched first, and left as they are. `< ?x` and `<=` are comparisons.
+TERM = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|<[^<>"{}|^`\\\s]*>|#.*|<(?! *[?=])([^<>\n]*)>"""
 RESULT_COLUMNS = ("rank", "probability", "assumed", "run_id")
 FEATURES = {
     **{"LeftJoin": "OPTIONAL", "Filter": "FILTER or HAVING", "Union": "UNION", "Minus": "MINUS", "Graph": "GRAPH"},
@@ -48,6 +53,7 @@ def parse(text: str) -> Query:
         r"(\s|#.*\n)*(PREFIX|BASE|SELECT|ASK|CONSTRUCT|DESCRIBE|INSERT|DELETE)\b(?!:)", text, re.IGNORECASE
     )
     text = f"SELECT * {{{text}\n}}" if bare else text
+    text = re.sub(TERM, _escaped, text)
     try:
         algebra = prepareQuery(text, initNs={"": LOCAL}).algebra
     # RDFLib raises a bare Exception for an unknown prefix.
@@ -66,14 +72,22 @@ def parse(text: str) -> Query:
         raise InputError(f"`query` takes only basic graph patterns, and this has: {', '.join(dict.fromkeys(refused))}.")
 
     def term(node: Any) -> Term:
-        return Term(f"_:{node}" if isinstance(node, BNode) else str(node), isinstance(node, BNode | Variable))
+        return Term(f"_:{node}" if isinstance(node, BNode) else _key(node), isinstance(node, BNode | Variable))
 
     # The algebra has the variables of `*` in no fixed order. The parse tree has them as written.
     written: list[Any] = []
     traverse(parseQuery(text)[1], visitPost=written.append)
     ordered = dict.fromkeys(str(node) for node in written if isinstance(node, Variable) and node in algebra.PV)
-    patterns = [Pattern(term(s), str(p), term(o)) for s, p, o in dict.fromkeys(triples)]
+    patterns = [Pattern(term(s), _key(p), term(o)) for s, p, o in dict.fromkeys(triples)]
     return _checked(Query(list(ordered)[: 1 if bare else None], patterns))
+
+
+def _escaped(term: re.Match[str]) -> str:
+    return term[0] if term[1] is None else f"<{ESCAPED}{quote(term[1])}>"
+
+
+def _key(node: str) -> str:
+    return unquote(node.removeprefix(ESCAPED)) if node.startswith(ESCAPED) else str(node)
 
 
 def _checked(query: Query) -> Query:

@@ -15,6 +15,7 @@ from sparkrel.pipeline.publishing import exclusions
 from sparkrel.pipeline.scoring import load, open_run
 from sparkrel.sources.keys import read_keys
 from sparkrel.sources.reader import Source
+from sparkrel.store.models import stored_literals
 
 
 def similar(
@@ -31,7 +32,7 @@ def similar(
     if of not in ("entities", "predicates") or (of == "predicates" and entities is not None):
         raise InputError("--of is entities or predicates, and --entities goes with the first.")
     with asking(store, options, run, output, overwrite, entities) as (job, found, table):
-        keys = None if entities is None else read_keys(job.cluster.spark, entities)
+        keys = None if entities is None else read_keys(job.cluster, entities)
         with job.stage("similar"):
             opened = open_run(job, found)
             rows = (
@@ -51,8 +52,8 @@ def resolve(
 ) -> DataFrame:
     """Likely duplicate pairs, the likeliest first, with the clusters that the sure ones form."""
     with asking(store, options, run, output, overwrite, None) as (job, found, table), job.stage("resolve"):
-        pairs = duplicates.find(job, open_run(job, found), type)
-        return deliver(pairs, found, table, F.desc("score"), "entity", "duplicate")
+        pairs = duplicates.find(job, open_run(job, found), stored_literals(job.store, found), type)
+        return deliver(pairs, found, table, F.desc("probability"), F.desc("score"), "entity", "duplicate")
 
 
 def classify(
@@ -70,7 +71,7 @@ def classify(
         **{name: value for name, value in options.items() if name != "spark"}
     ).predict.predicates
     with asking(store, options, run, output, overwrite, entities) as (job, found, table):
-        keys, trained = None if entities is None else read_keys(job.cluster.spark, entities), load(job, found)
+        keys, trained = None if entities is None else read_keys(job.cluster, entities), load(job, found)
         with job.stage("classify"):
             rows = labels.predict(job, trained, predicates, keys, exclusions(job, found, None))
             return deliver(rows, found, table, "entity", "predicate", "rank")

@@ -45,7 +45,7 @@ def score(
 ) -> DataFrame:
     """Rates the given triples or, with none, audits the stored graph. The least plausible come first."""
     with asking(store, options, run, output, overwrite, triples) as (job, found, table):
-        given = None if triples is None else job.read_other(triples).require_links().links
+        given = None if triples is None else job.read_other(triples, facts=False).require_links().links
         trained = scoring.load(job, found)
         with job.stage("score"):
             rows = answers.score_triples(scoring.full_scorer(trained, job.settings), trained.graph, given)
@@ -72,7 +72,7 @@ def evaluate(
         )
     with asking(store, options, run, output, overwrite, test) as (job, found, table):
         source = unknown if test is None else test
-        given = None if source is None else job.read_other(source).require_links()
+        given = None if source is None else job.read_other(source, facts=test is not None).require_links()
         trained = scoring.load(job, found)
         with job.stage("evaluate"):
             if given is None or protocol == "cells":

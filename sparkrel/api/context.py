@@ -17,7 +17,7 @@ from sparkrel.store.runs import Run, find_run
 from sparkrel.store.tables import Store, Table
 
 Place = str | PathLike[str]
-INTERNAL = ("checksum", "valid", "test", "exclude", "asked", "salt", "curve")
+INTERNAL = ("checksum", "valid", "test", "exclude", "asked", "salt", "curve", "publication", "requests")
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,12 @@ class Result:
         return querying.query(self.store, "SELECT * FROM predictions")
 
 
-def working(store: Place, options: dict[str, Any], source: Source | None = None) -> Any:
-    spark: SparkSession | None = options.pop("spark", None) or getattr(source, "sparkSession", None)
+def working(store: Place, options: dict[str, Any], source: Source | None = None, settled: bool = True) -> Any:
+    spark: SparkSession | None = options.pop("spark", None) or (
+        source.sparkSession if isinstance(source, DataFrame) else None
+    )
     settings = config.resolve(**options)
-    return open_job(spark or session.start(), store, settings)
+    return open_job(spark or session.start(places=(store, source)), store, settings, settled)
 
 
 @contextmanager

@@ -65,8 +65,7 @@ def publish(
 def rollback(store: Place, *, run: str | None = None, exclude: Source | None = None, **options: Any) -> Result:
     """Publishes an earlier run again: by default the one that was published before."""
     with working(store, options) as job:
-        earlier = find_run(job.store, run) if run else publishing.previous_run(job.store)
-        return Result.of(job.store, publishing.publish(job, earlier, exclude=exclude, force=True))
+        return Result.of(job.store, publishing.roll_back(job, run, exclude))
 
 
 def plan(

@@ -7,13 +7,12 @@ from pyspark.sql import functions as F
 
 from sparkrel import config, session
 from sparkrel.api.context import Place, Result, working
-from sparkrel.errors import InputError
 from sparkrel.pipeline import ingesting, querying
 from sparkrel.sources.keys import read_keys
 from sparkrel.sources.reader import Source
 from sparkrel.store import forgetting, upkeep
 from sparkrel.store.runs import all_runs, published_run
-from sparkrel.store.tables import TABLES, Table
+from sparkrel.store.tables import Table
 from sparkrel.synthetic.planted import Planted
 from sparkrel.tuning import sql_settings
 
@@ -37,20 +36,16 @@ def runs(store: Place, **options: Any) -> DataFrame:
 def prune(store: Place, **options: Any) -> Result:
     """Deletes old runs' data, and old files of the published tables."""
     with working(store, options) as job:
-        return Result({"pruned": upkeep.prune(job.store, job.settings.store, always_vacuum=True)}, job.store)
+        settings = upkeep.store_settings(job.store, job.settings)
+        return Result({"pruned": upkeep.prune(job.store, settings, always_vacuum=True)}, job.store)
 
 
 def forget(store: Place, entities: Source, **options: Any) -> Result:
     """Erases entities from every table, run and checkpoint, and keeps them out of later runs."""
-    with working(store, options, entities) as job:
-        if not any(job.store[name].exists() for name in TABLES):
-            raise InputError(f"The store {job.store} has no tables.")
-        job.store.require_ours(*TABLES)
-        keys = read_keys(job.cluster.spark, entities)
+    with working(store, options, entities, settled=False) as job:
+        keys = read_keys(job.cluster, entities)
         with job.stage("forget"):
-            return Result(
-                {"keys": keys.distinct().count(), "found": forgetting.forget(job.cluster, job.store, keys)}, job.store
-            )
+            return Result(forgetting.forget(job.cluster, job.store, keys), job.store)
 
 
 def generate(
@@ -65,7 +60,7 @@ def generate(
     **options: Any,
 ) -> DataFrame:
     """Writes a graph of about `size` triples with planted structure, and perhaps the true facts that it lacks."""
-    spark = options.pop("spark", None) or session.start()
+    spark = options.pop("spark", None) or session.start(places=(output, withheld))
     planted = Planted(size, nodes or size // 10, relations, config.resolve(**options).model.seed)
     session.require_usable(spark)
     tables = {

@@ -117,6 +117,15 @@ class Graph:
             "p", F.when((F.col("p") < self.shape.link_predicates) | F.isnull("object"), F.col("p"))
         )
 
+    def literal_digests(self, literals: DataFrame) -> DataFrame:
+        """s, p, value: enough to tell whether two entities have the very same literal."""
+        marked = literals.withColumn("predicate", F.concat(F.lit(MARK), "predicate"))
+        rows = self.with_ids(marked, s="subject").join(
+            predicate_numbers(self.cluster, self.shape.predicates), "predicate"
+        )
+        text = F.regexp_replace(F.lower(F.trim("object")), r"^(-?\d+)\.0+$", "$1")
+        return rows.where(text != "").select("s", "p", F.xxhash64(text).alias("value")).dropna().distinct()
+
     def lacking(self, triples: DataFrame) -> DataFrame:
         """The rows of (s, p, o) that the graph doesn't have. If they are few, the graph needs no shuffle."""
         rows, ids = self.cluster.keep(triples), ["s", "p", "o"]

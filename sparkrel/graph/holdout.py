@@ -10,6 +10,7 @@ from sparkrel.config import HoldoutSettings
 
 # Fewer than this judge nothing, and a graph that small needs every triple.
 MIN_TRIPLES = 100
+NEARLY = 0.8
 
 
 class Part(IntEnum):
@@ -33,7 +34,9 @@ class Holdout:
         return F.xxhash64(F.lit(self.salt).cast("long"), "subject", "predicate", "object")
 
     def sized(self, triples: int, settings: HoldoutSettings) -> "Holdout":
-        share = min(self.share, settings.share, settings.max_triples / triples)
+        """Keeps its own share if the settings ask for only a little more, which would rule out a warm start."""
+        share = min(settings.share, settings.max_triples / triples)
+        share = self.share if NEARLY * share <= self.share < share else share
         return Holdout(self.salt, share if share * triples >= MIN_TRIPLES else 0.0)
 
     def part(self, ticket: Column, given: Column) -> Column:

@@ -22,6 +22,9 @@ from sparkrel.ranking.scorer import Scorer
 from sparkrel.sources.reader import Source, Triples
 from sparkrel.transport import columns_of, each
 
+# What `predict` gives a triple when it is asked for the object, and when it is asked for the subject.
+BY_END = ("object_probability", "subject_probability")
+
 
 def wanted_slices(shape: Shape, chosen: Sequence[str] | None) -> Array:
     """Attributes are predicted only when they are named, and only as objects."""
@@ -123,17 +126,21 @@ def answer_queries(
         "pair": of_pairs,
     }
     parts = [answer(asked.where(kind == name), counts[name]) for name, answer in answers.items() if name in counts]
-    return reduce(DataFrame.union, parts), report
+    # `forget` may have taken all of a run's queries.
+    return reduce(DataFrame.union, parts or [as_predictions(asked)]), report
 
 
 def score_triples(scorer: Scorer, graph: Graph, triples: DataFrame | None) -> DataFrame:
     """Rates triples of keys, or else all of the graph's own."""
+    extra = "known", *BY_END
     if triples is None:
-        return Wording(graph).predictions(rate(scorer, graph.links, graph.shape.links), "known")
+        return Wording(graph).predictions(rate(scorer, graph.links, graph.shape.links), *extra)
     encoded = scorer.cluster.keep(graph.encode(triples.distinct()))
     flag = F.when(F.isnull("s") | F.isnull("o"), "unknown_entity").when(F.isnull("p"), "unknown_predicate")
     flagged = as_predictions(encoded.withColumns({"flag": flag, "known": F.lit(False)}).where(~_open("flag")), "known")
-    return Wording(graph).predictions(rate(scorer, encoded.dropna(), encoded.count()), "known").union(flagged)
+    return (
+        Wording(graph).predictions(rate(scorer, encoded.dropna(), encoded.count()), *extra).unionByName(flagged, True)
+    )
 
 
 def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
@@ -143,6 +150,10 @@ def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
     order = Window.partitionBy("s", "o", F.shiftright("slice", 1)).orderBy(
         F.desc("probability"), F.desc("strength"), "slice"
     )
+    triple = order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
+    for side, name in enumerate(BY_END):
+        chance = F.when((F.col("slice") % 2 == side) & ~F.isnan("probability"), F.col("probability"))
+        rows = rows.withColumn(name, F.max(chance).over(triple).cast("double"))
     return rows.withColumn("end", F.row_number().over(order)).where(F.col("end") == 1)
 
 

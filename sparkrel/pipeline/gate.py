@@ -1,20 +1,31 @@
 """The quality gate: reasons not to publish a run."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
+from pyspark.sql import functions as F
+
 from sparkrel.config import GateSettings
-from sparkrel.graph.encoded import Shape
+from sparkrel.graph.encoded import Graph, Shape, constant_list
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, held_out, load, training_scorer
 from sparkrel.pipeline.starts import never_trained_on
 from sparkrel.ranking.metrics import evaluate, headline
-from sparkrel.store.models import load_shape
+from sparkrel.store.models import load_shape, stored_graph
 from sparkrel.store.runs import Run
 
-MIN_TRIPLES = 100
-SIZEABLE_SHARE = 0.01
+MIN_JUDGED = 30
+# A predicate is watched if it has this many triples, and this share of them all.
+SIZEABLE_TRIPLES, SIZEABLE_SHARE = 100, 0.01
+SAMPLED_TRIPLES = 50_000
 STANDARD_ERRORS = 2
+# Two nights' held-out triples differ, so their figures may lie this many tolerances apart.
+DRIFT = 4
+# Guessing must be beaten by this factor, and by the noise. A few lucky guesses make no more noise than the limit.
+OVER_GUESSING, MOST_LUCK = 1.5, 0.02
+NAMED_LOSSES = 5
+Figures = dict[str, float]
 
 
 def assess(job: Job, trained: Trained, published: Run | None) -> dict[str, Any]:
@@ -23,43 +34,97 @@ def assess(job: Job, trained: Trained, published: Run | None) -> dict[str, Any]:
     if not settings.enabled:
         return {"verdict": "off", "reasons": []}
     published = None if published and published.run_id == run.run_id else published
-    reasons = _shrinkage(load_shape(job.store, published), trained.graph.shape, settings) if published else []
-    report = run.details["metrics"].get("valid", {})
-    judged, rivals = report.get("model", {}).get("triples", 0) >= MIN_TRIPLES, {}
-    if judged:
-        rivals["the most-frequent-answer baseline"] = report["baseline"]
+    reasons = _losses(job, published, trained.graph) if published else []
+    own, rivals = _figures(run), {}
+    if own and _is_guessing(own, run.details["entities"]):
+        reasons.append(f"its held-out MRR of {own['mrr']:.3g} is no better than guessing")
+    elif own:
+        rivals["the most-frequent-answer baseline"] = run.details["metrics"]["valid"]["baseline"], settings.tolerance
         if published and not reasons and never_trained_on(published, run):
-            rivals[f"the published run {published.run_id}"] = _rescore(job, published, trained)
-        own = report["model"]
-        for name, rival in rivals.items():
+            rivals[f"the published run {published.run_id}"] = _rescore(job, published, trained), settings.tolerance
+        # On a damaged input the published model does badly too. What it scored on its own input shows the damage.
+        if (
+            published
+            and (recorded := _figures(published))
+            and bool(published.details["valid"]) == bool(run.details["valid"])
+        ):
+            rivals[f"run {published.run_id} on its own input"] = recorded, DRIFT * settings.tolerance
+        for name, (rival, tolerance) in rivals.items():
             noise = STANDARD_ERRORS * max(own["mrr_standard_error"], rival["mrr_standard_error"])
-            if own["mrr"] < rival["mrr"] - max(noise, settings.tolerance * rival["mrr"]):
+            if own["mrr"] < rival["mrr"] - max(noise, tolerance * rival["mrr"]):
                 reasons.append(
-                    f"its held-out MRR of {own['mrr']:.3f} is clearly below the {rival['mrr']:.3f} of {name}"
+                    f"its held-out MRR of {own['mrr']:.3g} is clearly below the {rival['mrr']:.3g} of {name}"
                 )
-    verdict = "failed" if reasons else "passed" if judged else "not assessed"
     return {
-        "verdict": verdict,
+        "verdict": "failed" if reasons else "passed" if own else "not assessed",
         "reasons": reasons,
-        "compared_with": {name: rival["mrr"] for name, rival in rivals.items()},
+        "compared_with": {name: rival["mrr"] for name, (rival, _) in rivals.items()},
     }
 
 
+def _figures(run: Run) -> Figures | None:
+    """On the held-out triples, if they are enough to judge by."""
+    figures = run.details["metrics"].get("valid", {}).get("model", {})
+    return figures if figures.get("triples", 0) >= MIN_JUDGED else None
+
+
+def _is_guessing(own: Figures, entities: int) -> bool:
+    """Answers in random order have an MRR of (1 + 1/2 + ... + 1/n) / n."""
+    guessing = (math.log(entities) + 0.58) / entities
+    # Among very few entities, guessing is so good that no model could beat it by that factor.
+    bar = min(OVER_GUESSING * guessing, guessing + MOST_LUCK)
+    return own["mrr"] <= bar + min(STANDARD_ERRORS * own["mrr_standard_error"], MOST_LUCK)
+
+
+def _losses(job: Job, published: Run, graph: Graph) -> list[str]:
+    settings, before = job.settings.gate, load_shape(job.store, published)
+    return (
+        _shrinkage(before, graph.shape, settings)
+        or _turnover(stored_graph(job.cluster, job.store, published, before), graph, settings)
+    )[:NAMED_LOSSES]
+
+
+def _sizeable(shape: Shape) -> list[str]:
+    least = max(SIZEABLE_TRIPLES, SIZEABLE_SHARE * shape.links)
+    return [key for key, size in shape.link_counts.items() if size >= least]
+
+
 def _shrinkage(before: Shape, after: Shape, settings: GateSettings) -> list[str]:
-    now = after.link_counts
-    sizeable = max(MIN_TRIPLES, SIZEABLE_SHARE * before.links)
+    old, new = before.link_counts, after.link_counts
     sizes = [("the input", before.links, after.links)]
-    sizes += [
-        (f"predicate {key!r}", size, now.get(key, 0)) for key, size in before.link_counts.items() if size >= sizeable
+    sizes += [(f"predicate {key!r}", old[key], new.get(key, 0)) for key in _sizeable(before)]
+    return [
+        f"{name} shrank from {was:,} to {now:,} triples"
+        for name, was, now in sizes
+        if now < (1 - settings.max_shrink) * was
+    ]
+
+
+def _turnover(before: Graph, after: Graph, settings: GateSettings) -> list[str]:
+    """By a sample of the published triples. A blank node has a new key in each file, so it can't be followed."""
+    with after.cluster.scope() as scratch:
+        after, names = replace(after, cluster=scratch), constant_list(before.shape.names, "string")
+        sample = before.links.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(before.shape.links)) < SAMPLED_TRIPLES)
+        keys = before.with_keys(sample, subject="s", object="o").select(
+            "subject", names[F.col("p")].alias("predicate"), "object"
+        )
+        old = after.encode(keys.where(~F.col("subject").startswith("_:") & ~F.col("object").startswith("_:")))
+        marked = after.lacking(old).withColumn("gone", F.lit(1)).unionByName(old.withColumn("gone", F.lit(0)))
+        sums = marked.groupBy("predicate").agg(F.sum("gone"), F.sum(1 - F.col("gone")))
+        counts = {key: (gone, sampled) for key, gone, sampled in sums.collect()}
+    whole = sum(gone for gone, _ in counts.values()), sum(sampled for _, sampled in counts.values())
+    shares = [("the published graph", whole, settings.max_shrink)]
+    shares += [
+        (f"predicate {key!r}", counts.get(key, (0, 0)), settings.max_turnover) for key in _sizeable(before.shape)
     ]
     return [
-        f"{name} shrank from {old:,} to {new:,} triples"
-        for name, old, new in sizes
-        if new < (1 - settings.max_shrink) * old
-    ][:5]
+        f"{gone / sampled:.0%} of the triples of {name} are no longer in the input"
+        for name, (gone, sampled), limit in shares
+        if gone > limit * sampled
+    ]
 
 
-def _rescore(job: Job, published: Run, trained: Trained) -> dict[str, float]:
+def _rescore(job: Job, published: Run, trained: Trained) -> Figures:
     """The published model's figures on the new run's held-out triples."""
     with job.cluster.scope() as scratch:
         theirs = replace(job, cluster=scratch, settings=published.settings_with(job.settings))

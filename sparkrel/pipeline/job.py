@@ -1,21 +1,37 @@
 """What every command works with: the cluster, the store and the settings."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from os import PathLike
 
 from pyspark.sql import SparkSession
 
 from sparkrel import session
 from sparkrel.config import Settings
+from sparkrel.graph.ids import MAX_PREDICATES
 from sparkrel.progress import Stages
 from sparkrel.sources.columns import Reading
 from sparkrel.sources.reader import Source, Triples, read_triples
+from sparkrel.store.models import load_shape
 from sparkrel.store.runs import Run
 from sparkrel.store.tables import Store
 from sparkrel.transport import Cluster
 from sparkrel.tuning import WORKING, Sizing, sql_settings
+
+log = logging.getLogger(__name__)
+
+TRAINING_ONLY = (
+    "model.",
+    "holdout.",
+    "rules.",
+    "ranker.enabled",
+    "attributes.enabled",
+    "attributes.bins",
+    "ontology.merge",
+)
 
 
 @dataclass(frozen=True)
@@ -25,17 +41,29 @@ class Job:
     settings: Settings
     stage: Stages
     sizing: Sizing
+    predicates: Callable[[], Collection[str]] = frozenset
+    """Of the graph in hand. They show which column of a further source holds its predicates."""
 
     def following(self, run: Run) -> "Job":
-        return replace(self, settings=run.settings_with(self.settings))
+        trained_with = Settings().changed(run.settings).given()
+        for name, value in self.settings.given().items():
+            if name.startswith(TRAINING_ONLY) and value not in (None, trained_with.get(name)):
+                log.warning("%s has no effect: run %s was trained with %r", name, run.run_id, trained_with.get(name))
+        return replace(
+            self, settings=run.settings_with(self.settings), predicates=lambda: set(load_shape(self.store, run).names)
+        )
+
+    def beside(self, input: Triples) -> "Job":
+        rows = input.rows.select("predicate").distinct().limit(MAX_PREDICATES)
+        return replace(self, predicates=cache(lambda: {row.predicate for row in rows.collect()}))
 
     def read_input(self, source: Source, version: int | None = None) -> Triples:
         return self._read(source, Reading(self.settings.changed({"input.version": version}).input))
 
-    def read_other(self, source: Source, open_places: bool = False) -> Triples:
-        """Reads validation triples, queries and the like, which may be in another form than the input."""
-        for_input_only = {"format": "auto", "where": None, "version": None, "separator": None, "header": None}
-        return self._read(source, Reading(self.settings.input.model_copy(update=for_input_only), False, open_places))
+    def read_other(self, source: Source, open_places: bool = False, facts: bool = True) -> Triples:
+        """Reads validation triples, queries and the like. They may have the input's form, or another."""
+        settings = self.settings.input.model_copy(update={"where": None, "version": None})
+        return self._read(source, Reading(settings, False, open_places, facts and not open_places, self.predicates))
 
     def _read(self, source: Source, reading: Reading) -> Triples:
         # Until it has been read, a source may be of any size.
@@ -46,7 +74,10 @@ class Job:
 
 
 @contextmanager
-def open_job(spark: SparkSession, store: str | PathLike[str], settings: Settings) -> Iterator[Job]:
+def open_job(spark: SparkSession, store: str | PathLike[str], settings: Settings, settled: bool) -> Iterator[Job]:
     session.require_usable(spark)
     with sql_settings(spark, WORKING | session.log_reading(spark)), Sizing(spark) as sizing, Cluster(spark) as cluster:
-        yield Job(cluster, Store.at(spark, store), settings, Stages(cluster.context), sizing)
+        opened = Store.at(spark, store)
+        if settled:
+            opened.require_settled()
+        yield Job(cluster, opened, settings, Stages(cluster.context), sizing)

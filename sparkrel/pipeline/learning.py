@@ -5,18 +5,17 @@ import logging
 from sparkrel.graph.statistics import measure
 from sparkrel.pipeline.answers import wanted_slices
 from sparkrel.pipeline.job import Job
-from sparkrel.pipeline.scoring import Trained, evaluate_test, full_scorer, held_out, training_scorer
+from sparkrel.pipeline.scoring import Trained, held_out, training_scorer
 from sparkrel.ranking import fitting
 from sparkrel.ranking.gaps import coverage
 from sparkrel.ranking.metrics import Metric, evaluate, headline
 from sparkrel.ranking.scorer import Scorer
 from sparkrel.rules.mining import mine
-from sparkrel.sources.reader import Triples
 
 log = logging.getLogger(__name__)
 
 
-def learn_and_report(job: Job, trained: Trained, test: Triples | None) -> tuple[Trained, list[Metric]]:
+def learn_and_report(job: Job, trained: Trained) -> tuple[Trained, list[Metric]]:
     graph, settings = trained.graph, job.settings
     with job.stage("rules"):
         scorer = training_scorer(trained, settings)
@@ -38,9 +37,6 @@ def learn_and_report(job: Job, trained: Trained, test: Triples | None) -> tuple[
                 metrics.append(Metric("valid", "model", None, "default_query_coverage", covered))
     knowledge = scorer.knowledge
     trained = trained._replace(knowledge=knowledge)
-    if test:
-        with job.stage("test"), (scorer := full_scorer(trained, settings)).cluster:
-            metrics += evaluate_test(scorer, graph, test)
     ranker = "off" if knowledge.latent_only else "fitted" if knowledge.ranker else "fixed blend"
     return trained._replace(
         run=trained.run.noting(rules=len(knowledge.rules.heads), ranker=ranker, metrics=headline(metrics))

@@ -1,12 +1,14 @@
 """`publish`: gates a stored run, predicts, and replaces the published tables."""
 
 import logging
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparkrel.config import Settings
 from sparkrel.errors import GateError, InputError
 from sparkrel.pipeline.answers import answer_defaults, answer_queries, read_queries
 from sparkrel.pipeline.gate import assess
@@ -17,10 +19,19 @@ from sparkrel.pipeline.wording import Wording
 from sparkrel.sources.reader import Source
 from sparkrel.store.forgetting import without_forgotten
 from sparkrel.store.models import stored_graph
-from sparkrel.store.results import Superseded, clustered, load_request, next_turn, publish_tables, stamped
-from sparkrel.store.runs import Run, all_runs, published_run, record
-from sparkrel.store.tables import PUBLISHED, Store
-from sparkrel.store.upkeep import prune
+from sparkrel.store.results import (
+    Superseded,
+    clustered,
+    earlier_publications,
+    load_request,
+    next_turn,
+    publish_tables,
+    save_requests,
+    stamped,
+)
+from sparkrel.store.runs import Run, all_runs, find_run, published_run, record
+from sparkrel.store.tables import PUBLISHED
+from sparkrel.store.upkeep import prune, store_settings
 
 log = logging.getLogger(__name__)
 
@@ -45,35 +56,66 @@ def publish(
     queries: Source | None = None,
     exclude: Source | None = None,
     force: bool = False,
+    going_back: bool = False,
 ) -> Run:
-    job, store = job.following(run), job.store
+    store, is_new = job.store, run.status != "published"
     store.require_ours(*PUBLISHED)
+    upkeep = store_settings(store, job.settings, run if is_new else None)
+    job = job.following(run)
     asked = load_request(store, run, "asked") if queries is None else read_queries(job, queries)
     excluded = exclusions(job, run, exclude)
     try:
         turn = next_turn(store, run, force)
         trained = trained or load(job, run)
-        with job.stage("gate"):
-            gate = assess(job, trained, published_run(store, all_runs(store) if store["predictions"].exists() else []))
-        run = run.noting(gate=gate | {"forced": force})
-        if gate["reasons"] and not force:
-            # A run that was published before stays one to roll back to.
-            raise gate_error(
-                record(store, run.noting(None if run.status == "published" else "rejected", job.stage.seconds))
-            )
+        # A run that users go back to is not to be judged by the one that they withdraw.
+        if is_new or not going_back:
+            run = _gated(job, run, trained, force)
         with job.stage("predict"):
             predictions, counts = _predict(job, trained, asked, excluded)
         with job.stage("publish"):
-            publish_tables(store, run, _tables(job, trained) | {"predictions": predictions}, turn)
+            tables = _tables(job, trained) | {"predictions": predictions}
+            chosen = job.settings.model_dump(mode="json", include={"predict", "ranker"})
+            run = run.noting(publication=chosen | {"store": upkeep.model_dump()})
+            if queries is not None or exclude is not None:
+                run = record(store, run.noting(requests=save_requests(store, run, asked, excluded)))
+            publish_tables(store, run, tables, turn, upkeep.retain_hours, going_back)
             counts["predictions"] = counts.get("predictions") or store["predictions"].read().count()
     except Superseded as newer:
         log.warning(
             "Run %s is not published: the newer run %s is. To go back, use `rollback` or --force.", run.run_id, newer
         )
-        return run if run.status == "published" else record(store, run.noting("superseded", job.stage.seconds))
+        return record(store, run.noting("superseded", job.stage.seconds)) if is_new else run
     run = record(store, run.noting("published", job.stage.seconds, **counts))
     with job.stage("prune"):
-        prune(store, job.settings.store, always_vacuum=False)
+        prune(store, upkeep, always_vacuum=False)
+    return run
+
+
+def roll_back(job: Job, wanted: str | None, exclude: Source | None) -> Run:
+    """Publishes a run as it was last published: by default the one before the current."""
+    if wanted:
+        run = find_run(job.store, wanted)
+    elif earlier := earlier_publications(job.store, all_runs(job.store)):
+        run = earlier[-1]
+    else:
+        raise InputError(
+            f"The store {job.store} keeps no earlier published run to go back to. `sparkrel runs` lists what it has."
+        )
+    as_published = Settings().changed(run.details.get("publication", {}) | {"store": {}})
+    job = replace(job, settings=as_published.changed(job.settings.given()))
+    return publish(job, run, exclude=exclude, force=True, going_back=True)
+
+
+def _gated(job: Job, run: Run, trained: Trained, force: bool) -> Run:
+    store = job.store
+    with job.stage("gate"):
+        gate = assess(job, trained, published_run(store, all_runs(store) if store["predictions"].exists() else []))
+    run = run.noting(gate=gate | {"forced": force})
+    if gate["reasons"] and not force:
+        # A run that was published before stays one to roll back to.
+        raise gate_error(
+            record(store, run.noting(None if run.status == "published" else "rejected", job.stage.seconds))
+        )
     return run
 
 
@@ -84,23 +126,14 @@ def gate_error(run: Run) -> GateError:
     )
 
 
-def previous_run(store: Store) -> Run:
-    """The latest run that started before the published one, and was itself published."""
-    runs = all_runs(store)
-    current = published_run(store, runs)
-    earlier = [run for run in runs if current and run.status == "published" and run.started_at < current.started_at]
-    if not earlier:
-        raise InputError(
-            f"The store {store} keeps no earlier published run to go back to. `sparkrel runs` lists what it has."
-        )
-    return earlier[-1]
-
-
 def exclusions(job: Job, run: Run, exclude: Source | None) -> DataFrame | None:
     """The triples that the run was told to exclude, and any more."""
-    parts = [load_request(job.store, run, "exclude"), None if exclude is None else job.read_other(exclude).links]
+    parts = [
+        load_request(job.store, run, "exclude"),
+        None if exclude is None else job.read_other(exclude, facts=False).links,
+    ]
     given = [part for part in parts if part is not None]
-    return reduce(DataFrame.union, given) if given else None
+    return reduce(DataFrame.union, given).distinct() if given else None
 
 
 def _predict(

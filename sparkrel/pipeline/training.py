@@ -20,15 +20,17 @@ from sparkrel.pipeline.answers import checked_queries, wanted_slices
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.learning import learn_and_report
 from sparkrel.pipeline.planning import require_disk, require_memory
-from sparkrel.pipeline.scoring import Trained
+from sparkrel.pipeline.scoring import Trained, evaluate_test, full_scorer, load
 from sparkrel.pipeline.starts import checkpointer, choose_start, may_start_from
 from sparkrel.ranking.knowledge import Knowledge
+from sparkrel.ranking.metrics import headline
 from sparkrel.sources.reader import Source, Triples, describe
 from sparkrel.store.forgetting import without_forgotten
 from sparkrel.store.models import model_of, model_tables
 from sparkrel.store.results import metrics_frame, save_rejects, save_requests
 from sparkrel.store.runs import COMPLETE, Run, all_runs, new_run_id, now, published_run, record
 from sparkrel.store.tables import RUN_DATA
+from sparkrel.store.upkeep import delete_runs
 
 log = logging.getLogger(__name__)
 
@@ -73,11 +75,14 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
     if attempt:
         _require_same(attempt, job, inputs)
         if finished:
-            return attempt, None
+            return _tested(job, attempt, None, inputs.test), None
 
     require_disk(job.cluster, inputs.input.count)
+    published = published_run(store, runs)
     with job.stage("encode"):
-        graph, holdout = _encode(job, inputs, _holdout_ceiling(job, attempt, runs))
+        salt = (attempt or runs[0]).details["salt"] if runs else job.settings.model.seed
+        before = attempt or published
+        graph, holdout = _encode(job, inputs, Holdout(salt, before.details["share"] if before else 0), bool(attempt))
     model = choose_model(graph.shape, job.settings.model)
     require_memory(job.cluster, model)
     wanted_slices(graph.shape, job.settings.predict.predicates)
@@ -88,7 +93,6 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
     )
     settings = job.settings.model_dump(mode="json")
     run = Run(name, "running", started, None, inputs.input.name, inputs.input.version, settings, details=details)
-    published = published_run(store, runs)
     # A checkpoint is no use if its ids are those of another encoding.
     resumed = attempt is not None and attempt.details.get("attributes", 0) == details["attributes"]
     if attempt and resumed:
@@ -104,12 +108,14 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
             (other for other in runs if other.run_id == run.details["warm_start"] and other.status in COMPLETE), None
         )
         trained = _fit(job, run, graph, resumed, earlier, recorded)
-        trained, metrics = learn_and_report(job, trained, inputs.test)
+        trained, metrics = learn_and_report(job, trained)
         with job.stage("save"), job.cluster.scope() as scratch:
             if not recorded:
                 record(store, run)
                 recorded = True
             tables = model_tables(scratch, graph, trained.factors, trained.knowledge)
+            if details["attributes"]:
+                tables["run_literals"] = graph.literal_digests(inputs.input.literal_rows)
             store.replace_run(run.run_id, tables | {"metrics": metrics_frame(scratch, metrics)})
             save_requests(
                 store, run, *(rows.links.distinct() if rows else None for rows in (inputs.queries, inputs.exclude))
@@ -120,20 +126,35 @@ def train(job: Job, sources: Sources, run_id: str | None, to_publish: bool = Fal
             record(store, run.noting("failed", job.stage.seconds, error=first_line(error)))
         raise
     run = record(store, trained.run.noting("trained", job.stage.seconds))
-    store["run_checkpoints"].delete_runs([run.run_id])
+    delete_runs(store, ("run_checkpoints",), [run.run_id])
+    run = _tested(job, run, trained, inputs.test)
     return run, trained._replace(run=run)
+
+
+def _tested(job: Job, run: Run, trained: Trained | None, test: Triples | None) -> Run:
+    """Comes after the model is stored, so that a failure here loses nothing, and a repeat has only this to do."""
+    if test is None or "test" in run.details["metrics"] or run.status not in COMPLETE:
+        return run
+    trained = trained or load(job, run)
+    with job.stage("test"), (scorer := full_scorer(trained, job.settings)).cluster:
+        metrics = evaluate_test(scorer, trained.graph, test)
+        held_out = job.store["metrics"].read_run(run.run_id).where(F.col("split") != "test")
+        job.store["metrics"].replace_run(run.run_id, held_out.union(metrics_frame(scorer.cluster, metrics)))
+    return record(job.store, run.noting(None, job.stage.seconds, metrics=run.details["metrics"] | headline(metrics)))
 
 
 def _read(job: Job, sources: Sources, version: int | None) -> Inputs:
     log.info("Reading %s", describe(sources.input))
     main = job.read_input(sources.input, version).require_links()
+    job = job.beside(main)
     valid, test = (
         None if source is None else job.read_other(source).require_links() for source in (sources.valid, sources.test)
     )
     queries = None if sources.queries is None else job.read_other(sources.queries, open_places=True)
     if queries:
         checked_queries(queries)
-    return Inputs(main, valid, test, queries, None if sources.exclude is None else job.read_other(sources.exclude))
+    excluded = None if sources.exclude is None else job.read_other(sources.exclude, facts=False)
+    return Inputs(main, valid, test, queries, excluded)
 
 
 def _require_same(attempt: Run, job: Job, inputs: Inputs) -> None:
@@ -156,16 +177,6 @@ def _require_same(attempt: Run, job: Job, inputs: Inputs) -> None:
         )
 
 
-def _holdout_ceiling(job: Job, attempt: Run | None, runs: list[Run]) -> Holdout:
-    """The store's salt, and the lowest share that it has held out. Runs that held out nothing set no limit."""
-    if attempt:
-        return Holdout(attempt.details["salt"], attempt.details["share"])
-    salt = runs[0].details["salt"] if runs else job.settings.model.seed
-    return Holdout(
-        salt, min((run.details["share"] for run in runs if run.details["share"] and run.status != "failed"), default=1)
-    )
-
-
 def modelled_triples(job: Job, source: Triples) -> DataFrame:
     """The links and the attributes, without forgotten entities."""
     links = without_forgotten(job.store, source.links)
@@ -175,7 +186,7 @@ def modelled_triples(job: Job, source: Triples) -> DataFrame:
     return links.union(job.cluster.keep(attribute_triples(literals, job.settings.attributes)))
 
 
-def _encode(job: Job, inputs: Inputs, ceiling: Holdout) -> tuple[Graph, Holdout]:
+def _encode(job: Job, inputs: Inputs, before: Holdout, resuming: bool) -> tuple[Graph, Holdout]:
     ontology, aliases = job.settings.ontology, None
     triples = modelled_triples(job, inputs.input).withColumn("given", F.lit(False))
     if inputs.valid:
@@ -183,9 +194,8 @@ def _encode(job: Job, inputs: Inputs, ceiling: Holdout) -> tuple[Graph, Holdout]
     if ontology.merge_same_as:
         aliases = same_as_aliases(triples, ontology)
         triples = merge_aliases(triples, aliases, ontology)
-    return encode(
-        job.cluster, triples, aliases, replace(ceiling, share=0) if inputs.valid else ceiling, job.settings.holdout
-    )
+    share = 0 if inputs.valid else before.share if resuming else job.settings.holdout.share
+    return encode(job.cluster, triples, aliases, before, job.settings.holdout.model_copy(update={"share": share}))
 
 
 def _sizes(graph: Graph, inputs: Inputs) -> dict[str, Any]:

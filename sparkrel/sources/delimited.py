@@ -1,150 +1,160 @@
-"""CSV and TSV as people save them. The start of each file shows its dialect, and Spark then splits the lines."""
+"""CSV and TSV as people save them. The start of each file shows its dialect, and Spark then parses the lines."""
 
-import logging
 import re
-from collections import Counter
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial, reduce
+from itertools import groupby
+from operator import itemgetter, or_
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError
 from sparkrel.places import Place
-from sparkrel.sources.columns import SYNONYMS, Reading, plain
-from sparkrel.sources.lines import first_lines, read_lines
+from sparkrel.sources.columns import KEYS, Reading
+from sparkrel.sources.dialect import (
+    COMMENT,
+    RULED_LINE,
+    Dialect,
+    Rows,
+    misplaced_predicates,
+    record_texts,
+    sniff,
+    split,
+)
+from sparkrel.sources.lines import HEAD_LINES, LINES, Row, as_batches, head_of, read_lines
+from sparkrel.sources.rdf import parse_statements
+from sparkrel.sources.records import Records, whole_number
 
-log = logging.getLogger(__name__)
-
-SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
-TITLE_LINES = 20
-SAMPLE_LINES = 200
-
-
-class Dialect(NamedTuple):
-    separator: str
-    width: int
-    places: tuple[int, ...]
-    names: tuple[str, ...]
-    skipped: tuple[str, ...]
-    """The lines of the title and the header."""
+# One more field after each line's own. It counts them, and goes missing where a quote is left open.
+END = "\ufdd1"
+SPARE_FIELDS = 8
 
 
 def read_delimited(files: list[Place], reading: Reading) -> DataFrame:
-    by_dialect: dict[Dialect, list[Place]] = {}
+    groups: dict[Dialect, tuple[dict[Place, str], list]] = {}
     for file in files:
-        by_dialect.setdefault(sniff(first_lines(file)[:SAMPLE_LINES], reading, str(file)), []).append(file)
-    return reduce(DataFrame.union, (_read(alike, dialect, reading) for dialect, alike in by_dialect.items()))
+        encoding, lines = head_of(file, len(files))
+        dialect, rows = sniff(lines, reading, str(file), partial(_recurs, {file: encoding}))
+        alike, sample = groups.setdefault(dialect, ({}, []))
+        alike[file] = encoding
+        sample += rows[: HEAD_LINES - len(sample)]
+    return reduce(DataFrame.union, (_read(*group, dialect, reading) for dialect, group in groups.items()))
 
 
-def sniff(lines: list[str], reading: Reading, where: str) -> Dialect:
-    settings = reading.settings
-    tables = {
-        sep: [_split(line, sep) for line in lines]
-        for sep in ([settings.separator] if settings.separator else SEPARATORS)
-    }
-    numbered = settings.columns and all(name.isdecimal() and int(name) > 0 for name in settings.columns)
-    if settings.header is not False and not numbered:
-        for separator, rows in tables.items():
-            for number, row in enumerate(rows[:TITLE_LINES]):
-                if places := reading.key_places(row, where):
-                    if any(_filled(above) >= _filled(row) for above in rows[:number]):
-                        raise InputError(
-                            f"In {where}, {lines[number]!r} looks like a header, but rows of data stand above it. "
-                            "Remove them, or set input.header=false if it is a triple."
-                        )
-                    return Dialect(separator, len(row), tuple(places), tuple(row), tuple(lines[: number + 1]))
-    if not lines:
-        return Dialect("\t", 3, (0, 1, 2), (), ())
-
-    separator = _separator(tables, lines, where)
-    rows = tables[separator]
-    first = next((n for n, row in enumerate(rows) if len(row) >= 3 and (_filled(row) > 1 or reading.open_places)), 0)
-    first = first if all(len(row) == 1 or _filled(row) <= 1 for row in rows[:first]) else 0
-    header_words = sum(any(plain(name) in words and len(name) > 1 for name in rows[first]) for words in SYNONYMS)
-    if settings.header is None and not numbered and (header_words > 1 or (settings.columns and reading.main)):
-        reading.require_key_places(rows[first], where)
-    for title in lines[:first]:
-        log.info("Skipping the title %r of %s", title[:100], where)
-    first += bool(settings.header)
-    width = Counter(map(len, rows[first:] or rows)).most_common(1)[0][0]
-    used = [
-        place
-        for place in range(width)
-        if any(row[place : place + 1] != [""] for row in rows[first:] if len(row) == width)
-    ]
-    if numbered and settings.columns and (reading.main or width > 3):
-        used = [int(name) - 1 for name in settings.columns]
-    elif width == 3:
-        used = [0, 1, 2]
-    if len(used) != 3 or max(used) >= width:
-        raise InputError(
-            f"{where} has {width} columns and no header that names the subject, predicate and object: "
-            f"{lines[first - bool(settings.header)][:200]!r}. "
-            "Give their names, or their places such as 1,2,3, with --columns."
-        )
-    return Dialect(separator, width, tuple(used), (), tuple(lines[:first]))
-
-
-def _separator(tables: dict[str, list[list[str]]], lines: list[str], where: str) -> str:
-    fits = {separator: sum(len(row) >= 3 for row in rows) for separator, rows in tables.items()}
-    best = [separator for separator, count in fits.items() if count == max(fits.values())]
-    if not fits[best[0]]:
-        raise InputError(
-            f"{where} doesn't have three columns between tabs, commas or semicolons: {lines[0][:200]!r}. "
-            "For another separator set input.separator, and for another format input.format."
-        )
-    # Keys often hold commas, but hardly ever tabs.
-    if 2 * fits.get("\t", 0) > fits[best[0]]:
-        return "\t"
-    if len(best) > 1:
-        raise InputError(
-            f"{where} could be separated by {' or by '.join(SEPARATORS[s] for s in best)}. Set input.separator."
-        )
-    return best[0]
-
-
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
-
-
-def _field_pattern(separator: str) -> str:
-    """Only a field with a quote at both ends is quoted, so a lone quote is an ordinary character.
-
-    CSV libraries take a lone quote to open a field, and swallow the rows after it.
-    """
-    escaped = f"\\u{ord(separator):04x}"
-    return rf' *(?:"([^"]*(?:""[^"]*)*)" *|([^{escaped}]*?) *){escaped}'
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return [
-        quoted.replace('""', '"') or bare for quoted, bare in re.findall(_field_pattern(separator), line + separator)
-    ]
-
-
-def _fields(text: Column, dialect: Dialect) -> Column:
-    bare = F.split(text, f"\\{dialect.separator}" if dialect.separator in ".$|()[{^?*+\\" else dialect.separator)
-    ended, pattern = F.concat(text, F.lit(dialect.separator)), F.lit(_field_pattern(dialect.separator))
-    parsed = F.zip_with(
-        F.regexp_extract_all(ended, pattern, 1),
-        F.regexp_extract_all(ended, pattern, 2),
-        lambda quoted, unquoted: F.concat(F.replace(quoted, F.lit('""'), F.lit('"')), unquoted),
-    )
+def read_fields(files: Mapping[Place, str], separator: str, width: int) -> DataFrame:
+    """LINES with their `fields`, where a line is a whole record."""
+    lines = read_lines(files)
+    if not lines.where(F.col("text").contains('"') & F.isnull(_parsed(separator, width))).isEmpty():
+        lines = _joined(read_lines(files, keep_blank=True), separator)
+    text, parsed = F.col("text"), F.col("parsed")
+    bare = F.split(text, f"\\{separator}" if separator in ".$|()[{^?*+\\" else separator)
     # Two lone quotes in one row of a TSV don't make a field that holds tabs.
-    lone_quotes = F.lit(dialect.separator == "\t") & (F.size(bare) == dialect.width) & (F.size(parsed) != dialect.width)
-    padded = text.contains(f" {dialect.separator}") | text.contains(f"{dialect.separator} ") | (F.trim(text) != text)
-    return F.when((text.contains('"') | padded) & ~lone_quotes, parsed).otherwise(bare)
-
-
-def _read(files: list[Place], dialect: Dialect, reading: Reading) -> DataFrame:
-    lines = read_lines(files).where(~F.col("text").isin(list(dialect.skipped)))
-    lines = lines.where(F.btrim("text", F.lit(f' "{dialect.separator}')) != "")
-    rows = lines.withColumn("fields", _fields(F.col("text"), dialect))
-    size = F.size("fields")
-    overflow = F.concat_ws("", F.slice("fields", dialect.width + 1, 2**30)) != ""
-    misshapen = F.when(
-        (size <= max(dialect.places)) | overflow, F.format_string(f"it has %d fields, not {dialect.width}", size)
+    lone_quotes = F.lit(separator == "\t") & (F.size(bare) == width) & (F.size(parsed) != width)
+    padded = text.contains(f" {separator}") | text.contains(f"{separator} ") | (F.trim(text) != text)
+    fields = F.when(parsed.isNotNull() & ~lone_quotes, parsed).when(
+        padded, F.transform(bare, lambda field: F.trim(field))
     )
-    triple = reading.triple(dialect.names, dialect.places, lambda place: F.get("fields", place), str(files[0]))
-    return rows.select(*triple, "file", "text", F.coalesce("problem", misshapen).alias("problem"))
+    lines = lines.where(F.btrim(text, F.lit(f' \t\x1a"{separator}')) != "")
+    lines = lines.withColumn("parsed", F.when(text.contains('"'), _parsed(separator, width)))
+    return lines.withColumn("fields", fields.otherwise(bare)).drop("parsed")
+
+
+def _parsed(separator: str, width: int) -> Column:
+    """The fields by Spark's CSV parser, or NULL if a quote is left open."""
+    names = [f"c{place}" for place in range(width + SPARE_FIELDS)]
+    options = {"sep": separator.replace("\\", "\\\\"), "escape": '"'}
+    options |= dict.fromkeys(("ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace"), "true")
+    record = F.from_csv(F.concat("text", F.lit(separator + END)), " string, ".join(names) + " string", options)
+
+    def before_end(fields: Column) -> Column:
+        count = F.array_position(fields, END) - 1
+        return F.when(count >= 0, F.slice(fields, 1, count.cast("int")))
+
+    # Passing through `transform` names a value, which Spark would otherwise compute again for each use.
+    listed = F.transform(F.array(record), lambda row: F.array(*(F.coalesce(row[name], F.lit("")) for name in names)))
+    return F.transform(listed, before_end)[0]
+
+
+def _joined(lines: DataFrame, separator: str) -> DataFrame:
+    """Only from a file's start can a line break within a cell be told from one between rows, so each is one task."""
+
+    def records(rows: Iterable[Row]) -> Iterator[Row]:
+        for (file, problem), some in groupby(rows, itemgetter(0, 3)):
+            yield from ((file, 0, text, problem) for text in record_texts(map(itemgetter(2), some), separator))
+
+    def join(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        return as_batches(records(rows), LINES)
+
+    ordered = lines.withColumn("line", F.monotonically_increasing_id()).repartition("file")
+    ordered = ordered.sortWithinPartitions("file", "block", "line").drop("line")
+    return ordered.mapInArrow(join, ", ".join(map(" ".join, lines.dtypes)))
+
+
+def _recurs(files: Mapping[Place, str], separator: str, line: str) -> bool:
+    names = split(line, separator)
+    again = reduce(or_, (F.get("fields", place) == name for place, name in enumerate(names) if name))
+    return not read_fields(files, separator, len(names)).where(again & (F.col("text") != line)).isEmpty()
+
+
+def _read(files: Mapping[Place, str], sample: Rows, dialect: Dialect, reading: Reading) -> DataFrame:
+    separator, names, places, width = dialect.separator, dialect.names, dialect.places, len(dialect.names)
+    where, text, size = str(next(iter(files))), F.col("text"), F.size("fields")
+    # The results of a SPARQL query are RDF terms, whose quotes are not those of CSV.
+    is_sparql = separator == "\t" and all(name.startswith("?") for name in names)
+    rows = (
+        read_lines(files).withColumn("fields", F.split(text, "\t"))
+        if is_sparql
+        else read_fields(files, separator, width)
+    )
+    rows = rows.where(~text.isin(list(dialect.skipped)) & ~_is_remark(width))
+    overflow = F.concat_ws("", F.slice("fields", width + 1, 2**30)) != ""
+    misshapen = F.when((size <= max(places.used)) | overflow, F.format_string(f"it has %d fields, not {width}", size))
+    rows = rows.withColumn("problem", F.coalesce("problem", misshapen))
+    if dialect.order_assumed and misplaced_predicates(sample, places, reading.main) is not None:
+        _require_usual_order(rows, dialect, reading, where)
+    floats = _whole_floats(sample, dialect)
+
+    def value(place: int) -> Column:
+        return whole_number(F.get("fields", place)) if place in floats else F.get("fields", place)
+
+    triples = Records(rows, names, value, places, reading, where).text_triples(sample)
+    return (
+        parse_statements(triples.withColumn("text", F.concat_ws(" ", *KEYS, F.lit("."))), "turtle")
+        if is_sparql
+        else triples
+    )
+
+
+def _is_remark(width: int) -> Column:
+    """A comment or a ruled line. A key such as a hashtag may start with #, in a row as wide as the others."""
+    text = F.col("text")
+    remark = text.rlike(f"{COMMENT}|{RULED_LINE}") | (text.startswith("#") & (F.size("fields") != width))
+    return text.substr(1, 1).isin(*"#%/-=+|:,; \t") & remark
+
+
+def _require_usual_order(rows: DataFrame, dialect: Dialect, reading: Reading, where: str) -> None:
+    """The start of a sorted file may mislead, so a sample of all its rows decides."""
+    sample = [row.fields for row in rows.orderBy(F.xxhash64("text")).limit(HEAD_LINES).select("fields").collect()]
+    if (place := misplaced_predicates(sample, dialect.places, reading.main)) is not None:
+        used = dialect.places.used
+        subject, target = (other + 1 for other in used if other != place)
+        raise InputError(
+            f"In {where}, column {place + 1} looks more like the predicates than column {used[1] + 1} does. "
+            f"If it holds them, give --columns {subject},{place + 1},{target}, and if the order is the usual one, "
+            f"--columns {','.join(str(other + 1) for other in used)}. "
+            f"For an edge list, give --columns {subject},{target} --predicate NAME."
+        )
+
+
+def _whole_floats(sample: Rows, dialect: Dialect) -> list[int]:
+    """The ends that write as 7.0 the ids that are 7 elsewhere, as pandas does in a column that once had a gap."""
+    ends = {
+        place: {row[place] for row in sample if place < len(row)} - {"", "?"}
+        for place in (dialect.places.subject, dialect.places.object)
+    }
+    whole = [place for place, keys in ends.items() if all(re.fullmatch(r"-?\d+(\.0+)?", key) for key in keys)]
+    spellings = {"." in key for place in whole for key in ends[place]}
+    return whole if len(spellings) == 2 else []

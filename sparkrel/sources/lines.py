@@ -1,34 +1,100 @@
-"""The lines of text files, for the formats that have one triple a line."""
+"""Text files as lines, and files that one task must read whole as streams."""
 
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial, reduce
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from charset_normalizer import from_bytes
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkrel.errors import InputError
 from sparkrel.places import Place
-from sparkrel.sources.columns import MAX_LINE_BYTES
 
-HEAD_BYTES = 1 << 16
+MAX_LINE_BYTES = 8 << 20
+MAX_WHOLE_BYTES = 1 << 30
+LEAST_HEAD_BYTES = 1 << 16
+HEAD_LINES = 20_000
+UTF8 = "utf_8"
+ENCODINGS = [UTF8, "utf_16", "cp1252"]
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+LINES = pa.schema({"file": pa.string(), "block": pa.int64(), "text": pa.string(), "problem": pa.string()})
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
 NOT_UTF8 = "the text is not UTF-8. Save the file as UTF-8"
+Row = tuple[Any, ...]
 
 
-def first_lines(file: Place) -> list[str]:
-    """The complete lines at the start of a file that hold anything."""
-    for size in (HEAD_BYTES, MAX_LINE_BYTES + 1):
+class Head(NamedTuple):
+    encoding: str
+    lines: list[str]
+
+
+def head_of(file: Place, files: int = 1) -> Head:
+    """The complete lines at the start of a file. The more `files` a source has, the less is read of each."""
+    for size in (max(LEAST_HEAD_BYTES, MAX_LINE_BYTES // files), MAX_LINE_BYTES + 1):
         head = file.head(size)
-        lines = head.splitlines()[: -1 if len(head) == size else None]
-        if len(head) < size or len(lines) > 1:
+        if len(head) < size:
             break
-    if len(head) == size and not lines:
+        if (end := max(head.rfind(b"\n"), head.rfind(b"\r"))) > 0:
+            # An even length keeps the characters of UTF-16 whole.
+            head = head[: end + end % 2]
+            break
+    else:
         raise InputError(f"In {file}, {TOO_LONG}.")
-    try:
-        return [text for line in lines if (text := line.decode("utf-8-sig")).strip()]
-    except UnicodeDecodeError as error:
-        raise InputError(f"In {file}, at {error.object[:80]!r}, {NOT_UTF8}.") from None
+    text = from_bytes(head, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+    if text is None:
+        raise InputError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    lines = islice(io.StringIO(str(text), newline=None), HEAD_LINES)
+    return Head(text.encoding, [line.strip("\n\ufeff") for line in lines])
 
 
-def read_lines(files: list[Place]) -> DataFrame:
-    """file, text, problem. Blank lines are left out."""
+def read_lines(files: Mapping[Place, str], keep_blank: bool = False) -> DataFrame:
+    """LINES of files, given with their encodings. `block` is where the part of the file that a task reads starts."""
+    groups: dict[tuple[str, bool], list[Place]] = {}
+    for file, encoding in files.items():
+        # Spark reads only UTF-8, and Zstandard only from version 4.1.
+        by_spark = encoding == UTF8 and not (file.name.lower().endswith(".zst") and file.spark.version < "4.1")
+        groups.setdefault((encoding, by_spark), []).append(file)
+    limited = "text that Spark can't read itself. Save it as UTF-8, plain or with gzip"
+    parts = (
+        _split_lines(alike) if by_spark else read_whole(alike, partial(_decoded_lines, encoding), LINES, limited)
+        for (encoding, by_spark), alike in groups.items()
+    )
+    lines = reduce(DataFrame.union, parts)
+    return lines if keep_blank else lines.where(F.btrim("text", F.lit(" \t\x1a")) != "")
+
+
+def read_whole(
+    files: list[Place], parse: Callable[[str, Any], Iterable[Row]], schema: pa.Schema, kind: str
+) -> DataFrame:
+    """The rows that `parse` makes of each file's name and its decompressed stream."""
+    for file in files:
+        if file.size() > MAX_WHOLE_BYTES:
+            raise InputError(f"{file} is over the limit of {MAX_WHOLE_BYTES >> 30} GiB for {kind}.")
+
+    def parse_files(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for file, content in zip(batch.column(0).to_pylist(), batch.column(1), strict=True):
+                codec = CODECS.get(PurePosixPath(file).suffix.lower())
+                yield from as_batches(parse(file, pa.input_stream(content.as_buffer(), compression=codec)), schema)
+
+    contents = files[0].spark.read.format("binaryFile").load([file.literal for file in files])
+    return contents.select(_file_name(), "content").mapInArrow(parse_files, from_arrow_schema(schema))
+
+
+def as_batches(rows: Iterable[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    rows = iter(rows)
+    while some := list(islice(rows, 10_000)):
+        yield pa.record_batch(list(zip(*some, strict=True)), schema=schema)
+
+
+def _split_lines(files: list[Place]) -> DataFrame:
     lines = files[0].spark.read.text([file.literal for file in files])
     valid = (
         F.decode(F.col("value").cast("binary"), "UTF-8")
@@ -38,9 +104,19 @@ def read_lines(files: list[Place]) -> DataFrame:
     problem = F.when(F.octet_length("value") > MAX_LINE_BYTES, TOO_LONG).when(valid != F.col("value"), NOT_UTF8)
     # Joining files end to end leaves their byte-order marks in the middle.
     text = F.when(valid.startswith("\ufeff"), valid.substr(2, MAX_LINE_BYTES)).otherwise(valid)
-    rows = lines.select(file_name().alias("file"), text.alias("text"), problem.alias("problem"))
-    return rows.where(F.btrim("text", F.lit(" \t\x1a")) != "")
+    return lines.select(_file_name(), "_metadata.file_block_start", text, problem).toDF(*LINES.names)
 
 
-def file_name() -> Column:
+def _decoded_lines(encoding: str, file: str, stream: Any) -> Iterator[Row]:
+    text = io.TextIOWrapper(stream, encoding, errors="replace")
+    for line in iter(partial(text.readline, MAX_LINE_BYTES + 1), ""):
+        problem = TOO_LONG if len(line) > MAX_LINE_BYTES else NOT_UTF8 if "\ufffd" in line else None
+        # One stray byte makes a UTF-8 file pass for Windows-1252, which would garble all its other letters.
+        with suppress(UnicodeError):
+            if line.encode(encoding).decode() != line:
+                problem = "it is UTF-8, and other lines of the file are not. Save the file as UTF-8"
+        yield file, 0, line.strip("\n\ufeff"), problem
+
+
+def _file_name() -> Column:
     return F.col("_metadata.file_path")

@@ -1,35 +1,40 @@
 """Finds a source, reads it in its format, and checks its rows."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from os import PathLike, fspath
+from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
+import pandas as pd
+import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError, first_line, redact
-from sparkrel.places import Place, catalog_name
+from sparkrel.places import Place
 from sparkrel.sources.columns import KEYS, ORIGIN, TRIPLE, Reading
 from sparkrel.sources.delimited import read_delimited
-from sparkrel.sources.rdf import read_statements, read_turtle
-from sparkrel.sources.records import filtered, read_json_lines, read_table
+from sparkrel.sources.files import files_by_format, read_parquet, table_name
+from sparkrel.sources.jsonl import read_json_lines
+from sparkrel.sources.rdf import SYNTAXES, read_rdf
+from sparkrel.sources.records import NEGATED, filtered, read_table
 from sparkrel.transport import Cluster
 
 log = logging.getLogger(__name__)
 
-Source = DataFrame | str | PathLike[str]
+Source: TypeAlias = DataFrame | pd.DataFrame | str | PathLike[str] | Sequence[str | PathLike[str]]
 MAX_KEY_CHARACTERS = 8_192
-MAX_FILES = 100_000
-FORMATS = {
-    **dict.fromkeys(("tsv", "csv", "txt", "tab"), "delimited"),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
-    **{"parquet": "parquet", "nt": "ntriples", "nq": "nquads", "ttl": "turtle"},
-}
-RDF = {"ntriples", "nquads", "turtle"}
+
+
+class Opened(NamedTuple):
+    rows: list[DataFrame]
+    version: int | None
+    is_rdf: bool
 
 
 @dataclass(frozen=True)
@@ -67,20 +72,24 @@ class Triples:
 def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
     name = describe(source)
     try:
-        rows, version, formats = _open(cluster.spark, source, reading, name)
+        parts = [_open(cluster.spark, part, reading) for part in parts_of(cluster, source)]
+        version, is_rdf = parts[0].version if len(parts) == 1 else None, all(part.is_rdf for part in parts)
+        rows = reduce(DataFrame.unionByName, (_with_negation(some) for part in parts for some in part.rows))
         rows = rows.withColumn("problem", F.coalesce("problem", _key_problem(reading)))
         bad = F.col("problem").isNotNull()
+        good = ~bad & ~F.col(NEGATED)
         rows = rows.withColumn("text", F.when(bad, F.substring("text", 1, 1000))).withColumn(
             "file", F.when(bad, F.col("file"))
         )
         # Anything but a pinned table could change between two scans.
         if version is None:
             rows = cluster.keep(rows)
-        count, literals, rejected, checksum, example = rows.agg(
-            F.count_if(~bad),
-            F.count_if(~bad & (F.col("object_kind") == "literal")),
+        count, negated, literals, rejected, checksum, example = rows.agg(
+            F.count_if(good),
+            F.count_if(NEGATED),
+            F.count_if(good & (F.col("object_kind") == "literal")),
             F.count_if(bad),
-            F.sum(F.when(~bad, F.xxhash64(*(F.coalesce(key, F.lit("")) for key in KEYS)).cast("decimal(28)"))),
+            F.sum(F.when(good, F.xxhash64(*(F.coalesce(key, F.lit("")) for key in KEYS)).cast("decimal(28)"))),
             F.min(F.when(bad, F.struct("text", "file", "problem"))),
         ).collect()[0]
     except (PySparkException, Py4JJavaError) as error:
@@ -89,14 +98,47 @@ def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
         raise InputError(_malformed(example.text, example.file, example.problem, rejected))
     if rejected:
         log.warning("Left out %s malformed rows of %s", f"{rejected:,}", name)
+    if negated:
+        log.info("Left out %s rows that %s marks as false", f"{negated:,}", name)
     rejects = rows.where(bad).select(F.regexp_replace("file", "://[^/]*:[^/]*@", "://").alias("file"), *ORIGIN[1:])
     # The test for bad rows reads every column, which later scans needn't do if there are none.
-    good = (rows.where(~bad) if rejected else rows).select(*TRIPLE)
-    return Triples(name, version, formats <= RDF, good, rejects, count, literals, rejected, f"{count}:{checksum or 0}")
+    kept = (rows.where(good) if rejected or negated else rows).select(*TRIPLE)
+    return Triples(name, version, is_rdf, kept, rejects, count, literals, rejected, f"{count}:{checksum or 0}")
 
 
 def describe(source: Source) -> str:
-    return "a DataFrame" if isinstance(source, DataFrame) else redact(fspath(source))
+    if isinstance(source, str | PathLike):
+        return redact(fspath(source))
+    if isinstance(source, DataFrame | pd.DataFrame):
+        return "a DataFrame"
+    if not (isinstance(source, Sequence) and source and all(isinstance(path, str | PathLike) for path in source)):
+        raise InputError(f"A source is a DataFrame, a path or a list of paths, and not {redact(repr(source))[:80]}.")
+    return describe(source[0]) + f" and {len(source) - 1:,} more" * (len(source) > 1)
+
+
+def parts_of(cluster: Cluster, source: Source) -> list[DataFrame | str]:
+    if isinstance(source, pd.DataFrame):
+        # Columns with no names come in the usual order.
+        names = KEYS if list(source.columns) == [0, 1, 2] else map(str, source.columns)
+        try:
+            # A gap makes pandas hold integers as floats, which this undoes.
+            columns = [pa.array(column.convert_dtypes()) for _, column in source.items()]
+        except pa.ArrowException as error:
+            raise InputError(f"A column of the DataFrame mixes types: {first_line(error)}") from None
+        plain = [
+            column
+            if pa.types.is_primitive(column.type) or pa.types.is_nested(column.type)
+            else column.cast(pa.string())
+            for column in columns
+        ]
+        return [cluster.small_frame(pa.table(plain, list(names)))]
+    if isinstance(source, DataFrame):
+        return [source]
+    return [fspath(source)] if isinstance(source, str | PathLike) else [fspath(path) for path in source]
+
+
+def _with_negation(rows: DataFrame) -> DataFrame:
+    return rows if NEGATED in rows.columns else rows.withColumn(NEGATED, F.lit(False))
 
 
 def _malformed(text: str | None, file: str, problem: str, count: int) -> str:
@@ -125,39 +167,23 @@ def _key_problem(reading: Reading) -> Column:
     return problem
 
 
-def _open(spark: SparkSession, source: Source, reading: Reading, name: str) -> tuple[DataFrame, int | None, set[str]]:
-    files: dict[str, list[Place]] = {}
+def _open(spark: SparkSession, source: DataFrame | str, reading: Reading) -> Opened:
+    name, files = describe(source), {}
     if isinstance(source, DataFrame):
         table = source
-    elif identifier := table_name(spark, fspath(source), reading):
+    elif identifier := table_name(spark, source, reading):
         table = spark.table(identifier)
         if (version := _delta_version(spark, identifier, reading.settings.version)) is not None:
-            return (
-                read_table(spark.read.option("versionAsOf", version).table(identifier), reading, name),
-                version,
-                {"delta"},
-            )
+            pinned = spark.read.option("versionAsOf", version).table(identifier)
+            return Opened([read_table(pinned, reading, name)], version, False)
     else:
-        files = files_by_format(Place.of(spark, fspath(source)), reading)
+        files = files_by_format(Place.of(spark, source), reading)
     if reading.settings.version is not None:
         raise InputError(f"--input-version needs a Delta table, and {name} is not one.")
     if not files:
-        return read_table(table, reading, name), None, {"table"}
-    return (
-        reduce(DataFrame.union, (_read_files(kind, alike, reading, name) for kind, alike in files.items())),
-        None,
-        set(files),
-    )
-
-
-def table_name(spark: SparkSession, text: str, reading: Reading) -> str | None:
-    if text.startswith("table:"):
-        identifier = catalog_name(text.removeprefix("table:"))
-        if not spark.catalog.tableExists(identifier):
-            raise InputError(f"The catalog has no table {text.removeprefix('table:')!r}.")
-        return identifier
-    place = Place.of(spark, text)
-    return place.delta_name if reading.settings.format == "delta" or (place / "_delta_log").exists() else None
+        return Opened([read_table(table, reading, name)], None, False)
+    rows = [_read_files(kind, alike, reading, name) for kind, alike in files.items()]
+    return Opened(rows, None, files.keys() <= SYNTAXES.keys())
 
 
 def _delta_version(spark: SparkSession, identifier: str, wanted: int | None) -> int | None:
@@ -168,56 +194,9 @@ def _delta_version(spark: SparkSession, identifier: str, wanted: int | None) -> 
     return latest if wanted is None else wanted
 
 
-def files_by_format(place: Place, reading: Reading) -> dict[str, list[Place]]:
-    pending, files = place.matches(), []
-    if not pending:
-        raise InputError(f"{place} doesn't exist. For a table in the catalog, write table:NAME.")
-    while pending:
-        found = pending.pop(0)
-        if found.name == "_delta_log":
-            raise InputError(
-                f"{place} holds the Delta table {str(found).removesuffix('/_delta_log')}. Name that table itself."
-            )
-        if found.name.startswith(("_", ".")):
-            if found == place:
-                raise InputError(
-                    f"Spark doesn't read files whose names start with '_' or '.', such as {place}. Rename it."
-                )
-        elif found.is_folder():
-            pending += found.children()
-        else:
-            files.append(found)
-        if len(files) + len(pending) > MAX_FILES:
-            raise InputError(
-                f"{place} has more than the limit of {MAX_FILES:,} files. Merge them, or use a Delta table."
-            )
-    if not files:
-        raise InputError(f"{place} has no files.")
-    by_format: dict[str, list[Place]] = {}
-    for file in files:
-        by_format.setdefault(_format(file, reading, len(files) == 1), []).append(file)
-    # Given the folder, Spark also finds the columns that its subfolders are named for.
-    return {"parquet": [place]} if set(by_format) == {"parquet"} and place.is_folder() else by_format
-
-
-def _format(file: Place, reading: Reading, alone: bool) -> str:
-    if reading.settings.format != "auto":
-        return reading.settings.format
-    stem, _, ending = file.name.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")
-    if stem and ending in FORMATS:
-        return FORMATS[ending]
-    if not stem and (alone or ending.startswith("part-")):
-        return "parquet" if file.head(4) == b"PAR1" else "delimited"
-    raise InputError(
-        f"The name of {file} doesn't tell its format. Known endings: {', '.join(FORMATS)}. Or set input.format."
-    )
-
-
 def _read_files(kind: str, files: list[Place], reading: Reading, name: str) -> DataFrame:
     if kind == "parquet":
-        return read_table(files[0].spark.read.parquet(*(file.literal for file in files)), reading, name)
-    if kind in RDF:
-        rows = read_turtle(files) if kind == "turtle" else read_statements(files, quads=kind == "nquads")
-    else:
-        rows = (read_json_lines if kind == "jsonl" else read_delimited)(files, reading)
-    return filtered(rows, reading, name, keep=F.col("problem").isNotNull())
+        return read_table(read_parquet(files), reading, name)
+    if kind in SYNTAXES:
+        return filtered(read_rdf(files, kind), reading, name, keep=F.col("problem").isNotNull())
+    return (read_json_lines if kind == "jsonl" else read_delimited)(files, reading)

@@ -1,31 +1,57 @@
-"""Deletes the files of tables' earlier versions."""
+"""Deletes the files of tables' earlier versions, through Delta's VACUUM."""
 
-from collections.abc import Callable, Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 from sparkrel.store.tables import Store, Table
-from sparkrel.transport import side_by_side
+from sparkrel.transport import one_row, side_by_side
 from sparkrel.tuning import LIGHT, sql_settings
+
+log = logging.getLogger(__name__)
+
+RETENTION = "delta.deletedFileRetentionDuration"
+LOG_RETENTION = "delta.logRetentionDuration"
+# Has the same value as RETENTION if sparkrel set that, and not the table's owner.
+OWN_RETENTION = "sparkrel.retention"
+DELTAS_HOURS = 168
+
+
+def retention_properties(table: Table, hours: int) -> dict[str, str]:
+    """Delta forgets when a file was replaced after the table's own retention, so that must be at least `hours`."""
+    properties = table.properties()
+    if _owners_hours(table) >= hours or (hours <= DELTAS_HOURS and RETENTION not in properties):
+        return {}
+    wanted = f"interval {max(hours, DELTAS_HOURS)} hours"
+    # Delta refuses to keep files for longer than the log that names them.
+    log_too = hours > _hours(table.spark, properties.get(LOG_RETENTION, "interval 30 days"))
+    return dict.fromkeys((RETENTION, OWN_RETENTION, *[LOG_RETENTION] * log_too), wanted)
 
 
 def vacuum(store: Store, names: Iterable[str], hours: int) -> None:
-    _in_each(store, names, partial(_vacuum, hours=hours))
+    """Also deletes what a killed writer left. Below some days, that could be what a live one has yet to commit."""
+    _in_each(store, names, "", hours)
 
 
-def erase_history(store: Store, names: Iterable[str]) -> None:
-    """Afterwards no file holds an earlier row. That includes the log, whose statistics quote keys."""
-    _in_each(store, names, _erase_history)
+def vacuum_removed(store: Store, names: Iterable[str]) -> None:
+    """Deletes at once the files that commits have removed. A live writer's are in no commit, and so are safe."""
+    _in_each(store, names, "LITE", 0)
 
 
-def _in_each(store: Store, names: Iterable[str], work: Callable[[Table], None]) -> None:
+def _in_each(store: Store, names: Iterable[str], mode: str, hours: int) -> None:
     present = [name for name in names if store[name].exists()]
     store.require_ours(*present)
     settings = {
         "spark.databricks.delta.retentionDurationCheck.enabled": "false",
+        # From Delta 4.1, RETAIN would otherwise be ignored.
+        "spark.databricks.delta.vacuum.retentionWindowIgnore.enabled": "false",
         # Otherwise each table gets two commits, even if no file is deleted.
         "spark.databricks.delta.vacuum.logging.enabled": "false",
         # By default Delta lists even the smallest table in 10,000 tasks.
@@ -33,24 +59,34 @@ def _in_each(store: Store, names: Iterable[str], work: Callable[[Table], None]) 
         "spark.sql.shuffle.partitions": str(store.spark.sparkContext.defaultParallelism),
     }
     with sql_settings(store.spark, LIGHT | settings):
-        side_by_side(partial(work, store[name]) for name in present)
+        side_by_side(partial(_vacuum, store[name], mode, hours) for name in present)
 
 
-def _vacuum(table: Table, hours: int) -> None:
-    with _silent_scala(table.spark):
-        table.spark.sql(f"VACUUM {table.identifier} RETAIN {hours} HOURS")
+def _vacuum(table: Table, mode: str, hours: int) -> None:
+    try:
+        with _silent_scala(table.spark):
+            table.spark.sql(f"VACUUM {table.identifier} {mode} RETAIN {max(hours, _owners_hours(table))} HOURS")
+    except (PySparkException, Py4JJavaError) as error:
+        if "DELTA_CANNOT_VACUUM_LITE" in str(error):
+            # The log no longer reaches back to the last vacuum. A full one lets the next LITE go on from there.
+            _vacuum(table, "", DELTAS_HOURS)
+        elif "CATALOG_MANAGED" in str(error):
+            log.info("The catalog manages %s, and so decides when its old files go", table)
+        else:
+            raise
 
 
-def _erase_history(table: Table) -> None:
-    _vacuum(table, 0)
-    # This commit makes a checkpoint, which needs none of the log before it.
-    table.spark.sql(f"ALTER TABLE {table.identifier} SET TBLPROPERTIES ('delta.checkpointInterval' = '1')")
-    table.spark.sql(f"ALTER TABLE {table.identifier} UNSET TBLPROPERTIES ('delta.checkpointInterval')")
-    log = [file for file in (table.folder() / "_delta_log").children() if file.name[:20].isdecimal()]
-    checkpoint = max(file.name[:20] for file in log if ".checkpoint." in file.name)
-    for file in log:
-        if file.name[:20] < checkpoint:
-            file.delete()
+def _owners_hours(table: Table) -> float:
+    """The retention that the table's owner set, or 0."""
+    properties = table.properties()
+    if properties.get(RETENTION) in (None, properties.get(OWN_RETENTION)):
+        return 0
+    return _hours(table.spark, properties[RETENTION])
+
+
+def _hours(spark: SparkSession, interval: str) -> float:
+    end = F.timestamp_seconds(F.lit(0)) + F.lit(interval).cast("interval")
+    return one_row(spark, hours=F.unix_seconds(end) / 3600).collect()[0].hours
 
 
 @contextmanager

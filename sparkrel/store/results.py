@@ -1,5 +1,6 @@
 """The tables that people read, and what a run was asked for."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
@@ -13,12 +14,15 @@ from sparkrel.ranking.metrics import Metric
 from sparkrel.sources.columns import KEYS
 from sparkrel.sources.reader import Triples
 from sparkrel.store.forgetting import without_forgotten
-from sparkrel.store.runs import RUN, Run, now
+from sparkrel.store.history import retention_properties
+from sparkrel.store.runs import COMPLETE, RUN, Run, all_runs, now, published_run
 from sparkrel.store.tables import PUBLISHED, Store
 from sparkrel.transport import Cluster, side_by_side
 
 METRICS = pa.schema({**dict.fromkeys(("split", "scorer", "predicate", "metric"), pa.string()), "value": pa.float64()})
 TURN = "sparkrel.turn"
+# On `predictions`: the runs that were published before its own and not withdrawn, as a JSON list, oldest first.
+EARLIER = "sparkrel.earlier"
 FILE_ROWS = 500_000
 PREDICTED_TRIPLES = """
     SELECT subject, predicate, object, probability, score, explanation, evidence, run_id, published_at
@@ -46,20 +50,19 @@ def save_rejects(store: Store, run_id: str, sources: Sequence[Triples]) -> None:
         store["rejects"].replace_run(run_id, rows)
 
 
-def save_requests(store: Store, run: Run, queries: DataFrame | None, excluded: DataFrame | None) -> None:
-    parts = [
-        rows.select(F.lit(kind).alias("kind"), *KEYS)
-        for kind, rows in (("asked", queries), ("exclude", excluded))
-        if rows is not None
-    ]
+def save_requests(store: Store, run: Run, queries: DataFrame | None, excluded: DataFrame | None) -> list[str]:
+    """Returns the kinds that there are."""
+    kinds = {kind: rows for kind, rows in (("asked", queries), ("exclude", excluded)) if rows is not None}
+    parts = [rows.select(F.lit(kind).alias("kind"), *KEYS) for kind, rows in kinds.items()]
     if parts:
         store["run_requests"].replace_run(run.run_id, without_forgotten(store, reduce(DataFrame.union, parts)))
+    return list(kinds)
 
 
 def load_request(store: Store, run: Run, kind: str) -> DataFrame | None:
     return (
         store["run_requests"].read_run(run.run_id).where(F.col("kind") == kind).select(*KEYS)
-        if run.details[kind]
+        if run.details[kind] or kind in run.details.get("requests", ())
         else None
     )
 
@@ -93,7 +96,22 @@ def next_turn(store: Store, run: Run, force: bool) -> int:
     return run.started_at
 
 
-def publish_tables(store: Store, run: Run, tables: Mapping[str, DataFrame], turn: int) -> None:
+def earlier_publications(store: Store, runs: list[Run]) -> list[Run]:
+    """The runs that rollbacks would go back to, the next one last."""
+    usable = {run.run_id: run for run in runs if run.status in COMPLETE}
+    if listed := store["predictions"].properties().get(EARLIER):
+        return [usable[run_id] for run_id in json.loads(listed) if run_id in usable]
+    # A store of 0.4.0 has no list. There a run was withdrawn if an older one was published after it.
+    earlier: list[Run] = []
+    current = published_run(store, runs)
+    for run in sorted((run for run in runs if run.status == "published"), key=lambda run: run.finished_at or 0):
+        earlier = [*(other for other in earlier if other.started_at < run.started_at), run]
+    return [run for run in earlier if run != current]
+
+
+def publish_tables(
+    store: Store, run: Run, tables: Mapping[str, DataFrame], turn: int, retain_hours: int, going_back: bool = False
+) -> None:
     """Replaces each table in one commit, `predictions` last.
 
     Delta drops a write whose transaction version it has already passed, and decides that within the commit. So
@@ -101,7 +119,9 @@ def publish_tables(store: Store, run: Run, tables: Mapping[str, DataFrame], turn
     """
 
     def replace(name: str) -> None:
-        properties = {RUN: run.run_id, TURN: str(turn)}
+        properties = {RUN: run.run_id, TURN: str(turn)} | retention_properties(store[name], retain_hours)
+        if name == PUBLISHED[-1]:
+            properties[EARLIER] = json.dumps(_earlier_after(store, run, going_back))
         store[name].replace(
             tables[name].withColumn("run_id", F.lit(run.run_id)), properties, txnAppId="sparkrel", txnVersion=turn
         )
@@ -113,3 +133,12 @@ def publish_tables(store: Store, run: Run, tables: Mapping[str, DataFrame], turn
     if isinstance(store.root, str):
         view = PREDICTED_TRIPLES.format(predictions=store["predictions"].identifier)
         store.spark.sql(f"CREATE VIEW IF NOT EXISTS {store['predicted_triples'].identifier} AS {view}")
+
+
+def _earlier_after(store: Store, run: Run, going_back: bool) -> list[str]:
+    """Going back to a run withdraws all that were published after it."""
+    runs = all_runs(store) if store["predictions"].exists() else []
+    order = [other.run_id for other in (*earlier_publications(store, runs), published_run(store, runs)) if other]
+    if going_back and run.run_id in order:
+        return order[: order.index(run.run_id)]
+    return [run_id for run_id in order if run_id != run.run_id]

@@ -1,16 +1,17 @@
 """Delta tables that sparkrel owns, at a path or in the catalog."""
 
 import random
+import re
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, DataFrameWriterV2, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriterV2, Row, SparkSession
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError
@@ -20,6 +21,13 @@ from sparkrel.transport import side_by_side
 FORMAT_VERSION = 1
 OWNER = "sparkrel.format"
 OUTPUT = "sparkrel.output"
+# On `forgotten`: "true" from the start of a `forget` until it has checked its work.
+FORGETTING = "sparkrel.forgetting"
+# Properties that Delta and the catalogs keep themselves, and refuse from a writer.
+MANAGED = re.compile(
+    r"delta\.(min\w+Version|columnMapping\.maxColumnId|constraints\.|rowTracking\.|inCommitTimestampEnablement)"
+    r"|(option\.|clusteringColumns$|path$|Type$|txn)"
+)
 ATTEMPTS = 8
 CONFLICTS = (
     "Concurrent",
@@ -36,7 +44,7 @@ CONFLICTS = (
 PROPERTIES = {OWNER: str(FORMAT_VERSION), "delta.enableDeletionVectors": "false"}
 
 PUBLISHED = ("entity_factors", "relation_factors", "rules", "predictions")
-RUN_DATA = ("run_entities", "run_triples", "run_arrays", "run_requests", "run_checkpoints")
+RUN_DATA = ("run_entities", "run_triples", "run_literals", "run_arrays", "run_requests", "run_checkpoints")
 TABLES = ("triples", "rejects", "runs", "metrics", "forgotten", *PUBLISHED, *RUN_DATA)
 
 
@@ -45,14 +53,23 @@ class Table:
     spark: SparkSession
     identifier: str
     place: Place | None
+    is_output: bool = False
+    """Whether it holds a command's `--output`, and so is none of a store's own tables."""
 
     @classmethod
     def at(cls, spark: SparkSession, where: str | PathLike[str]) -> "Table":
         text = fspath(where)
         if text.startswith("table:"):
-            return cls(spark, catalog_name(text.removeprefix("table:")), None)
+            return cls(spark, catalog_name(text.removeprefix("table:")), None, True)
         place = Place.of(spark, text)
-        return cls(spark, place.delta_name, place)
+        return cls(spark, place.delta_name, place, True)
+
+    def renamed(self, suffix: str = "", without: str = "") -> "Table":
+        """The table beside this one whose name has another ending."""
+        if self.place is None:
+            return replace(self, identifier=f"{self.identifier[:-1].removesuffix(without)}{suffix}`")
+        place = Place(self.spark, self.place.uri.removesuffix(without) + suffix)
+        return replace(self, identifier=place.delta_name, place=place)
 
     def __str__(self) -> str:
         return str(self.place or self.identifier.replace("`", ""))
@@ -60,9 +77,7 @@ class Table:
     def exists(self) -> bool:
         if self.place is None:
             return self.spark.catalog.tableExists(self.identifier)
-        # A writer that died before its first commit leaves a log with nothing in it.
-        log = self.place / "_delta_log"
-        return (log / "_last_checkpoint").exists() or (log / f"{0:020}.json").exists()
+        return any(mark.exists() for mark in self._marks(self.place))
 
     def properties(self) -> dict[str, str]:
         return (
@@ -72,7 +87,12 @@ class Table:
     def require_ours(self) -> None:
         """Refuses a table or a folder that something else made, and a table in a format from the future."""
         if self.exists():
-            version = self.properties().get(OWNER)
+            properties = self.properties()
+            version = properties.get(OWNER)
+            if OUTPUT in properties and not self.is_output:
+                raise InputError(
+                    f"{self} holds a command's --output, where the store needs a table of its own. Move it."
+                )
             if version and int(version) > FORMAT_VERSION:
                 raise InputError(
                     f"{self} has store format {version}, and this sparkrel reads up to {FORMAT_VERSION}. "
@@ -93,14 +113,19 @@ class Table:
     def read_run(self, run_id: str) -> DataFrame:
         return self.read().where(F.col("run_id") == run_id).drop("run_id")
 
-    def folder(self) -> Place:
-        return self.place or Place.of(
-            self.spark, self.spark.sql(f"DESCRIBE DETAIL {self.identifier}").collect()[0]["location"]
-        )
+    def location(self) -> str:
+        """A managed table's is not for us to open."""
+        return self.place.uri if self.place else self._detail().location
 
     def replace(self, rows: DataFrame, properties: Mapping[str, str] | None = None, **options: Any) -> None:
-        """In one commit."""
-        self._commit(lambda: self._creator(rows, properties).options(**options).createOrReplace())
+        """In one commit. The table keeps the properties that it has."""
+        self._commit(
+            lambda: (
+                self._creator(rows, self._own_properties() | dict(properties or {}))
+                .options(**options)
+                .createOrReplace()
+            )
+        )
 
     def as_output(self, overwrite: bool) -> "Table":
         self.require_ours()
@@ -129,21 +154,46 @@ class Table:
 
         self._commit(write)
 
-    def delete_runs(self, run_ids: list[str]) -> None:
-        """Deletes the runs' rows and their files. No other run's reader or writer uses those folders."""
-        if self.exists():
-            folders = [folder for run_id in run_ids if (folder := self.folder() / f"run_id={run_id}").exists()]
-            if folders:
-                self._commit(
-                    lambda: self.read().limit(0).writeTo(self.identifier).overwrite(F.col("run_id").isin(run_ids))
-                )
-            for folder in folders:
-                folder.delete()
+    def delete_runs(self, run_ids: list[str]) -> bool:
+        """Whether it had rows of those runs."""
+        chosen = F.col("run_id").isin(run_ids)
+        if found := self.exists() and not self.read().where(chosen).isEmpty():
+            self._commit(lambda: self.read().limit(0).writeTo(self.identifier).overwrite(chosen))
+        return found
 
-    def rewrite(self, change: Callable[[DataFrame], DataFrame]) -> None:
-        self._commit(
-            lambda: change(self.read()).select(self.read().columns).writeTo(self.identifier).overwrite(F.lit(True))
-        )
+    def set_properties(self, properties: Mapping[str, str], like: DataFrame | None = None) -> None:
+        """For sparkrel's own names and values. A table that doesn't exist is made, empty, `like` those rows."""
+        if like is not None and not self.exists():
+            self._commit(self._creator(like.limit(0), properties).create)
+        else:
+            pairs = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
+            self._commit(lambda: self.spark.sql(f"ALTER TABLE {self.identifier} SET TBLPROPERTIES ({pairs})"))
+
+    def create_like(self, other: "Table", rows: DataFrame, properties: Mapping[str, str]) -> None:
+        """With the other's partitioning and properties."""
+        writer = self._creator(rows, other._own_properties() | dict(properties))
+        columns = [F.col(quoted(name)) for name in other._detail().partitionColumns]
+        self._commit((writer.partitionedBy(*columns) if columns else writer).create)
+
+    def drop(self) -> None:
+        """With all its files. A table at a path has no DROP, so its folder goes, and first what shows it to exist."""
+        if self.place is None:
+            self.spark.sql(f"DROP TABLE IF EXISTS {self.identifier}")
+        elif self.place.exists():
+            self.spark.catalog.refreshByPath(self.place.uri)
+            for part in (*self._marks(self.place), self.place):
+                part.delete()
+
+    @staticmethod
+    def _marks(place: Place) -> list[Place]:
+        """A table exists if one of these does. A writer that died before its first commit leaves neither."""
+        return [place / "_delta_log" / name for name in ("_last_checkpoint", f"{0:020}.json")]
+
+    def _detail(self) -> Row:
+        return self.spark.sql(f"DESCRIBE DETAIL {self.identifier}").collect()[0]
+
+    def _own_properties(self) -> dict[str, str]:
+        return {key: value for key, value in self.properties().items() if not MANAGED.match(key)}
 
     def _creator(self, rows: DataFrame, properties: Mapping[str, str] | None = None) -> DataFrameWriterV2:
         writer = rows.writeTo(self.identifier).using("delta")
@@ -194,6 +244,33 @@ class Store:
         for name in names:
             self[name].require_ours()
 
+    def is_forgetting(self) -> bool:
+        return self["forgotten"].properties().get(FORGETTING) == "true"
+
+    def require_settled(self) -> None:
+        """An unfinished `forget` may have left a table in its copy, and has not erased all that it was given."""
+        if self.is_forgetting():
+            raise InputError(f"A `forget` on the store {self} is under way, or was cut short. If so, run it again.")
+
+    def tables(self) -> list[Table]:
+        """All Delta tables within the store, whoever made them."""
+        if isinstance(self.root, str):
+            listed = (
+                self.spark.sql(f"SHOW TABLES IN {self.root}").collect()
+                if self.spark.catalog.databaseExists(self.root)
+                else []
+            )
+            found = [self[row.tableName] for row in listed if not row.isTemporary]
+            return [replace(table, is_output=True) for table in found]
+        pending, found = [self.root] if self.root.exists() else [], []
+        while pending:
+            folder = pending.pop()
+            if (folder / "_delta_log").exists():
+                found.append(Table(self.spark, folder.delta_name, folder, True))
+            else:
+                pending += [child for child in folder.children() if child.is_folder()]
+        return found
+
     def create(self) -> None:
         if isinstance(self.root, str) and not self.spark.catalog.databaseExists(self.root):
             self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {self.root}")
@@ -205,9 +282,9 @@ class Store:
         """The table for an ad hoc command's rows, checked before any work is done."""
         table = Table.at(self.spark, where)
         own = [self[name] for name in TABLES]
-        folders = {f"{mine.folder().uri}/" for mine in own if mine.place or mine.exists()}
+        folders = {f"{mine.location()}/" for mine in own if mine.place or mine.exists()}
         inside = (table.place or table.exists()) and any(
-            f"{table.folder().uri}/".startswith(folder) for folder in folders
+            f"{table.location()}/".startswith(folder) for folder in folders
         )
         if inside or table.identifier.lower() in {mine.identifier.lower() for mine in own}:
             raise InputError(f"--output {table} is one of the store's own tables. Choose another place.")

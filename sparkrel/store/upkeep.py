@@ -3,13 +3,27 @@
 from dataclasses import replace
 from functools import partial
 
-from sparkrel.config import StoreSettings
-from sparkrel.store.history import vacuum
-from sparkrel.store.runs import COMPLETE, all_runs, now, published_run, record
+from sparkrel.config import Settings, StoreSettings
+from sparkrel.store.history import DELTAS_HOURS, vacuum, vacuum_removed
+from sparkrel.store.results import earlier_publications
+from sparkrel.store.runs import COMPLETE, Run, all_runs, now, published_run, record
 from sparkrel.store.tables import PUBLISHED, RUN_DATA, Store
 from sparkrel.transport import side_by_side
 
 HOUR = 3_600_000_000
+# These belong to the store, and hold until a publication changes them.
+KEPT_SETTINGS = ("keep_runs", "retain_hours")
+PRUNED = (*RUN_DATA, "rejects")
+
+
+def store_settings(store: Store, given: Settings, new: Run | None = None) -> StoreSettings:
+    """Those of the last publication, then those that a `new` run was trained with, and then the command's own."""
+    runs, default = all_runs(store), StoreSettings().model_dump()
+    last = published_run(store, runs) or (runs[-1] if runs else None)
+    kept = last.details.get("publication", last.settings)["store"] if last else default
+    if new:
+        kept = kept | {name: value for name, value in new.settings["store"].items() if value != default[name]}
+    return Settings().changed({"store": {name: kept[name] for name in KEPT_SETTINGS}}).changed(given.given()).store
 
 
 def prune(store: Store, settings: StoreSettings, always_vacuum: bool) -> list[str]:
@@ -17,12 +31,8 @@ def prune(store: Store, settings: StoreSettings, always_vacuum: bool) -> list[st
     runs = all_runs(store)
     published, expired = published_run(store, runs), now() - settings.retain_hours * HOUR
     complete = [run for run in runs if run.status in COMPLETE]
-    # Rollback needs a run that was published, however many have been rejected since.
-    fallback = (
-        [run for run in complete if run.status == "published" and run != published][-1:]
-        if settings.keep_runs > 1
-        else []
-    )
+    # Rollback needs the run that was published before, however many have been rejected since.
+    fallback = earlier_publications(store, runs)[-1:] if settings.keep_runs > 1 else []
     old = [run for run in complete[: -settings.keep_runs] if run not in (published, *fallback)]
     # An unfinished run may be at work, or about to be resumed, until a later one has long since finished.
     old += [
@@ -34,8 +44,20 @@ def prune(store: Store, settings: StoreSettings, always_vacuum: bool) -> list[st
         record(store, replace(run, status="pruned", details=run.details | {"outcome": run.status}))
     # Marked first and swept afterwards, so that no run is ever listed as usable with part of its data gone.
     pruned = [run.run_id for run in old] + [run.run_id for run in runs if run.status == "pruned"][-10:]
-    side_by_side(partial(store[name].delete_runs, pruned) for name in (*RUN_DATA, "rejects") if pruned)
+    delete_runs(store, PRUNED, pruned, always_vacuum)
     # Younger files may still have readers, so a younger store has nothing to vacuum.
     if always_vacuum or (runs and runs[0].started_at < expired):
         vacuum(store, PUBLISHED, settings.retain_hours)
+    # What a killed run wrote is in no commit.
+    if any(run.status in ("running", "failed") for run in old) or (
+        always_vacuum and runs[:1] and runs[0].started_at < now() - DELTAS_HOURS * HOUR
+    ):
+        vacuum(store, PRUNED, DELTAS_HOURS)
     return [run.run_id for run in old]
+
+
+def delete_runs(store: Store, names: tuple[str, ...], run_ids: list[str], always_vacuum: bool = False) -> None:
+    """Their rows in these tables, and the files that held them."""
+    if run_ids:
+        deleted = side_by_side(partial(store[name].delete_runs, run_ids) for name in names)
+        vacuum_removed(store, [name for name, some in zip(names, deleted, strict=True) if some or always_vacuum])

@@ -1,0 +1,57 @@
+"""Finds the rows that name an entity, in tables of any shape."""
+
+from collections.abc import Collection
+from functools import reduce
+from operator import or_
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType
+
+from sparkrel.places import quoted
+
+# The strings in these columns are no entities, even if one is spelt like them.
+NOT_ENTITIES = ("run_id", "predicate", "predicates", "predicted", "object_kind", "flag", "kind", "datatype", "language")
+# What stands before and after a key in a rule or an explanation.
+AROUND_KEYS = (("(", ", "), (", ", ")"), ("\0", " resembles "), (" resembles ", ", and "), ("its subclass ", ", by "))
+EXPLANATION = " ← | resembles |^its subclass "
+
+
+def strings_of(rows: DataFrame, skipped: Collection[str] = NOT_ENTITIES) -> Column:
+    """All of a row's strings as one array, however deeply they are nested."""
+
+    def within(value: Column, kind: DataType) -> Column:
+        if isinstance(kind, StructType):
+            found = joined([within(value[field.name], field.dataType) for field in kind if field.name not in skipped])
+        elif isinstance(kind, ArrayType):
+            found = F.flatten(F.transform(value, lambda item: within(item, kind.elementType)))
+        elif isinstance(kind, MapType):
+            keys, values = ArrayType(kind.keyType), ArrayType(kind.valueType)
+            found = joined([within(F.map_keys(value), keys), within(F.map_values(value), values)])
+        else:
+            return F.array(value) if isinstance(kind, StringType) else joined([])
+        return F.coalesce(found, joined([]))
+
+    def joined(arrays: list[Column]) -> Column:
+        return F.concat(F.array().cast("array<string>"), *arrays)
+
+    return joined(
+        [within(F.col(quoted(field.name)), field.dataType) for field in rows.schema if field.name not in skipped]
+    )
+
+
+def without_mentions(rows: DataFrame, keys: DataFrame, explanations: bool) -> DataFrame:
+    """The rows in which no string is one of the keys, nor, if asked, a rule or an explanation that cites one."""
+    strings = F.explode(strings_of(rows))
+    naming = F.broadcast(keys.select("key"))
+    if explanations:
+        texts = rows.select(strings.alias("text")).where(F.col("text").rlike(EXPLANATION)).distinct()
+        text = F.concat(F.lit("\0"), "text")
+        cites = reduce(
+            or_, (text.contains(F.concat(F.lit(before), "key", F.lit(after))) for before, after in AROUND_KEYS)
+        )
+        naming = naming.union(texts.join(naming, F.col("text").contains(F.col("key")) & cites, "semi"))
+    # Equal rows share their fate, so a digest of a row's strings can stand for it.
+    digest = F.sha2(F.to_json(strings_of(rows)), 256)
+    named = rows.select(digest.alias("sparkrel_row"), strings.alias("key")).join(naming, "key", "semi")
+    return rows.join(named.select("sparkrel_row"), digest == F.col("sparkrel_row"), "anti")

@@ -1,7 +1,8 @@
 """Checks `probability` on graphs with a random tenth hidden, which is what the default missing rate assumes.
 
 Each band's mean probability should be within 0.05 of its share of hidden triples, beyond two standard errors, over the
-rows of three seeds. On the shop only purchases are hidden.
+rows of three seeds. A seed chooses both what is hidden and what the run holds out.
+On the shop only purchases are hidden.
 """
 
 import sys
@@ -33,7 +34,7 @@ def published(name, graph, seed):
     hidden = (np.random.default_rng(seed).random(len(graph)) < 0.1) & ((graph.predicate == "bought") | (name != "shop"))
     with tempfile.TemporaryDirectory() as folder:
         graph[~hidden].to_parquet(Path(folder, "graph.parquet"), index=False)
-        sparkrel.run(Path(folder, "graph.parquet"), Path(folder, "store"))
+        sparkrel.run(Path(folder, "graph.parquet"), Path(folder, "store"), seed=seed)
         rows = read_delta(Path(folder, "store", "predictions"), "subject, predicate, object, probability").to_pandas()
     return rows.merge(graph[hidden][KEYS].assign(true=1), how="left").fillna({"true": 0})[["probability", "true"]]
 

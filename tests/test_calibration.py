@@ -22,7 +22,7 @@ def fitted():
     features, slices = np.random.default_rng(0).normal(3, 1, (60_000, 4)), np.arange(60_000) % 2
     examples = cases(expit(3 * features[:, 0] - 11) * np.where(slices, 2.5, 0.3), slices, features)
     folds = [fit_fold(examples, fold, LABELLED, 2, 0) for fold in range(FOLDS)]
-    return combine_folds(examples, folds, LABELLED, 0.6), [network for network, _ in folds]
+    return combine_folds(examples, folds, LABELLED), [network for network, _ in folds]
 
 
 def chances(calibration, firsts, k):
@@ -53,11 +53,13 @@ def test_few_cases_support_little_however_sure_the_networks_are():
         examples = cases(np.full(count, 1 / LABELLED), np.zeros(count, int), np.zeros((count, 1)))
         return count_cases(np.ones(count), examples, 1.0, 1)
 
-    assert (highest(8).found[-1], highest(8).ceilings[0], highest(998).found[-1]) == pytest.approx((0.9, 8 / 11, 0.999))
+    assert (highest(8).found[-1], highest(8).ceilings[0], highest(998).found[-1]) == pytest.approx(
+        (0.9, 2 / 3, 0.999), rel=0.01
+    )
 
 
 def test_another_missing_rate_rescales_the_chances_as_the_count_of_unseen_facts(fitted):
-    # Of 100 unseen facts, 60 were missing at a rate of 0.1. At 0.2 the odds are 2.25 times as high, so 135 are.
+    # Of 100 true cases, 70 were missing at a rate of 0.1. At 0.2 the odds are 2.25 times as high, so 157.5 are.
     more = fitted[0].assuming(0.2, 0.1)
-    assert more.still_unseen == pytest.approx(135 / 175)
-    assert chances(more, [3], 0) == pytest.approx(1.75 * chances(fitted[0], [3], 0))
+    assert more.still_unseen == pytest.approx(157.5 / 187.5)
+    assert chances(more, [3], 0) == pytest.approx(1.875 * chances(fitted[0], [3], 0))

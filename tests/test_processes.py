@@ -236,6 +236,7 @@ def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
         "print('rows', [spark.sql(f'SELECT * FROM kg.{name}').count() for name in names])\n"
         "import sparkrel\n"
         "print('run', sparkrel.train('table:kg.predicted_triples', 'schema:kg', rank=4).summary['input_version'])\n"
+        "sparkrel.publish('schema:kg', run='published')\n"
         "sparkrel.sql('schema:kg', 'SELECT * FROM predictions', output='table:kg.mine')\n"
         "print('erased', sparkrel.forget('schema:kg', spark.sql(\"SELECT 'Paris'\")).summary['found'])\n"
         "print('left', spark.table('kg.predicted_triples').count())\n"

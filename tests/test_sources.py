@@ -2,6 +2,7 @@ import bz2
 import csv
 import gzip
 import json
+import logging
 import random
 
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 import sparkrel
 from sparkrel import InputError
 from sparkrel.config import InputSettings
+from sparkrel.graph.ids import list_predicates
 from sparkrel.sources.columns import Reading
 from sparkrel.sources.keys import read_keys
 from sparkrel.sources.lines import MAX_LINE_BYTES
@@ -140,6 +142,8 @@ def test_further_sources_follow_the_inputs_columns_and_separator_where_those_fit
         return read_triples(cluster, write(tmp_path, "a.txt", content), reading).links.collect()
 
     assert other("a b p\n") == other("a\tp\tb\n") == other("o,s,p\nb,a,p\n") == [("a", "p", "b")]
+    # Its first row shares nothing with the others, but a header would name no predicate.
+    assert len(other("a,b,p\n" + RING)) == 10
     assert (other("a b p -1\n"), other("a b p -1\n", facts=False)) == ([], [("a", "p", "b")])
 
 
@@ -154,6 +158,20 @@ def test_parquet_keeps_partition_values_and_late_columns_and_a_delta_partition_i
             read(cluster, tmp_path / "parquet" / part)
 
 
+def test_numbers_in_columns_are_a_tables_names_before_they_are_places(cluster):
+    table = pd.DataFrame([list("abcd")])
+    assert links(cluster, table, columns="1,2,3") == [("b", "c", "d")]
+    assert links(cluster, table.add_prefix("x"), columns="1,2,3") == [("a", "b", "c")]
+
+
+def test_keys_that_differ_only_in_spaces_or_case_stay_apart_and_are_pointed_out(cluster, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(logging.Logger, "warning", lambda _, text, *values: said.append(text % values))
+    triples = read(cluster, write(tmp_path, "a.csv", "a b,is,c\na\u00a0b,IS,c\n"))
+    assert list_predicates(triples.links) == ["IS", "is"]
+    assert ("'a\\xa0b'" in said[0], "'IS' and 'is'" in said[1]) == (True, True)
+
+
 def test_a_pandas_frame_and_a_list_of_paths_are_sources(cluster, tmp_path):
     table = pd.DataFrame({"head": [7, 8], "relation": pd.Categorical(["p", "p"]), "tail": [8.0, 7.0]})
     assert links(cluster, table) == [("7", "p", "8"), ("8", "p", "7")]
@@ -162,7 +180,7 @@ def test_a_pandas_frame_and_a_list_of_paths_are_sources(cluster, tmp_path):
         read(cluster, CLEAN)
 
 
-@pytest.mark.parametrize("content", ['Ada \n"Berg, A"\n', 'why;Entity\nasked;"Ada "\n\nleft;Berg, A\n'])
+@pytest.mark.parametrize("content", ['Ada \n"Berg, A"\n', 'Erasures;\nwhy;Entity\nasked;"Ada "\n\nleft;Berg, A\n'])
 def test_a_list_of_keys_keeps_their_spaces_and_may_have_named_columns(cluster, tmp_path, content):
     assert read_keys(cluster, write(tmp_path, "keys.csv", content)).collect() == [("Ada ",), ("Berg, A",)]
 

@@ -103,7 +103,9 @@ def test_lfm_gives_a_like_result_for_any_broadcast_budget_also_with_hubs(cluster
 
 def test_fifty_iterations_grow_neither_lineage_nor_memory_nor_disk(cluster, small):
     trainer, state = begin(cluster, small[0], "weighted", blocks=2, broadcast_mb=10 * ROW_MB)
-    folders = cluster.context._jvm.org.apache.spark.SparkEnv.get().blockManager().diskBlockManager().localDirsString()
+    folders = cluster.context._jvm.org.apache.spark.util.Utils.getOrCreateLocalRootDirs(
+        cluster.context._jsc.sc().conf()
+    )
     sizes = []
     tracemalloc.start()
     for iteration in range(1, 51):

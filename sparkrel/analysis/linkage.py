@@ -24,7 +24,8 @@ VERDICTS = ("agree", "partly_agree", "differ")
 LINK, WORD, EXACT = range(3)
 # Entities that share a neighbour or a word often share more, so after the rarest, none counts as rarer than this.
 RELATED_SHARE = 0.05
-# For the same reason, a field's n values count as n^0.25 if they are links, and as n^0.75 if they are words.
+# For the same reason, a field's n values count as n^0.25 if they are links, and as n^0.75 if they are words. Related
+# entities share some values and not all, so this fades as the share that agrees nears 1.
 DAMPING = [0.75, 0.25, 0.0]
 MOST_COMMON = 0.9
 PRIOR_AGREEMENT, PRIOR_PAIRS = 0.9, 10
@@ -118,7 +119,8 @@ def _compared(values: DataFrame) -> DataFrame:
     rows = rows.withColumn("surprise", F.when(both, -F.log(F.greatest(u, least))).otherwise(-F.log1p(-u) / 2))
     terms = {"shared": both.cast("double"), "unshared": (~both).cast("double") / 2, "surprise": F.col("surprise")}
     sums = {name: F.sum(F.when(F.col("counts"), term).otherwise(0)) for name, term in terms.items()}
-    weight = F.pow(F.greatest(sums["shared"] + sums["unshared"], F.lit(1)), -constant_list(DAMPING, "double")[kind])
+    size = F.greatest(sums["shared"] + sums["unshared"], F.lit(1))
+    weight = F.pow(size, -constant_list(DAMPING, "double")[kind] * (1 - (sums["shared"] / size) ** 2))
     return rows.groupBy(*PAIR, "field", "kind").agg(
         *((total * weight).alias(name) for name, total in sums.items()),
         F.max(both).alias("any"),

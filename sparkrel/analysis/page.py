@@ -31,7 +31,7 @@ def render(job: Job, trained: Trained, excluded: DataFrame | None) -> str:
     run, bands = trained.run, []
     if trained.knowledge.calibration:
         with (scorer := training_scorer(trained, job.settings)).cluster:
-            bands = reliability(scorer, trained.graph)
+            bands = reliability(scorer, trained.graph, trained.unseen_edges(), trained.missing(job.settings))
     settings = job.settings.changed({"predict.max_queries": SAMPLED_QUERIES, "predict.top_k": 1}).predict
     predictions, _ = answer_defaults(full_scorer(trained, job.settings, excluded), trained.graph, settings)
     # A triple can be predicted from both ends, and is shown once.

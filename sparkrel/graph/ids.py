@@ -4,6 +4,7 @@ Keys are shuffled once, to find the distinct ones. Triples travel as 64-bit hash
 """
 
 import itertools
+import logging
 
 import numpy as np
 from pyspark.sql import Column, DataFrame, Window
@@ -16,6 +17,8 @@ from sparkrel.graph.attributes import MARK
 from sparkrel.graph.encoded import Graph, Shape, constant_list, joinable, predicate_numbers
 from sparkrel.graph.holdout import Holdout, Part
 from sparkrel.transport import Cluster
+
+log = logging.getLogger(__name__)
 
 MAX_PREDICATES = 30_000
 
@@ -101,6 +104,11 @@ def list_predicates(triples: DataFrame) -> list[str]:
             f"The input has more than {MAX_PREDICATES:,} distinct predicates, which is the limit. "
             "If its columns are in another order, name them with --columns."
         )
+    spellings: dict[str, str] = {}
+    for key in sorted(row[0] for row in rows):
+        if (other := spellings.setdefault(key.casefold().strip(), key)) != key:
+            log.warning("The predicates %r and %r differ only in case or spaces, and stay apart", other, key)
+            break
     return sorted((row[0] for row in rows), key=lambda key: (key.startswith(MARK), key))
 
 

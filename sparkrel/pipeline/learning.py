@@ -51,8 +51,7 @@ def _with_ranker(job: Job, scorer: Scorer, trained: Trained) -> Scorer:
     if ranker is None:
         log.warning("Too few held-out triples to fit the ranker: using a fixed blend, with no probabilities")
         return scorer
-    scorer, shape, rate = scorer.knowing(ranker=ranker), trained.graph.shape, job.settings.ranker.missing_rate
-    missing = shape.links * rate / (1 - rate)
+    scorer, missing = scorer.knowing(ranker=ranker), trained.missing(job.settings)
     return scorer.knowing(
-        calibration=fitting.fit_calibration(scorer, edges, triples, shape.triples(*trained.unseen), missing, seed)
+        calibration=fitting.fit_calibration(scorer, edges, triples, trained.unseen_edges(), missing, seed)
     )

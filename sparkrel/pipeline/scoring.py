@@ -15,6 +15,7 @@ from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.ontology import type_constraints
 from sparkrel.pipeline.job import Job
+from sparkrel.ranking.fitting import Unseen
 from sparkrel.ranking.knowledge import Knowledge
 from sparkrel.ranking.metrics import Metric, evaluate
 from sparkrel.ranking.profiles import Constraints
@@ -46,6 +47,13 @@ class Trained(NamedTuple):
     @property
     def unseen(self) -> list[Part]:
         return [part for part in Part if part not in self.early_evidence]
+
+    def unseen_edges(self) -> Unseen:
+        return Unseen.of(self.graph.part(*self.unseen), self.unseen[0] in self.evidence)
+
+    def missing(self, settings: Settings) -> float:
+        """How many true facts the input is assumed to lack."""
+        return self.graph.shape.links * settings.ranker.missing_rate / (1 - settings.ranker.missing_rate)
 
 
 class Opened(NamedTuple):

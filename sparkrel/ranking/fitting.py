@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from pyspark import RDD, Broadcast
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns, draw, select, windows
+from sparkrel.arrays import Array, Columns, draw, select, stack, windows
 from sparkrel.graph.adjacency import Adjacency
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.graph.holdout import Part
@@ -17,10 +18,11 @@ from sparkrel.ranking.gaps import open_queries
 from sparkrel.ranking.network import Examples, Network, fit_network
 from sparkrel.ranking.scored import CALIBRATED_RANKS, Scored
 from sparkrel.ranking.scorer import Scorer
-from sparkrel.transport import columns_of, combine, each, gather, messages
+from sparkrel.transport import collect_columns, columns_of, combine, each, gather, messages
 
 MIN_TRIPLES = 150
 MAX_TRIPLES = 30_000
+MAX_UNSEEN = 1_000_000
 HARD_RIVALS = 24
 EASY_SHARE = 0.25
 BLIND_SHARE = 0.1
@@ -35,6 +37,22 @@ class Band(NamedTuple):
     true: float
     standard_error: float
     found: int
+
+
+class Unseen(NamedTuple):
+    """Sorted hashes of the held-out edges that the scorer doesn't know."""
+
+    edges: Array
+    queries: Array
+    """Of those edges that will be evidence when the run is published."""
+
+    @classmethod
+    def of(cls, triples: DataFrame, become_evidence: bool) -> "Unseen":
+        sample = triples.limit(MAX_UNSEEN)
+        entities, slices, answers = stack(collect_columns(both_ways(sample))).values()
+        return cls(
+            np.sort(draw(entities, slices, answers)), np.sort(draw(entities, slices))[: None if become_evidence else 0]
+        )
 
 
 def held_out_edges(graph: Graph, part: Part = Part.RANKER) -> tuple[RDD, int]:
@@ -52,43 +70,48 @@ def fit_ranker(scorer: Scorer, edges: RDD, triples: int, seed: int) -> Network |
     return fit_network(examples, _softmax_gradient, scorer.knowledge.slices, RANKER_DECAY, seed)
 
 
-def fit_calibration(scorer: Scorer, edges: RDD, triples: int, held_out: int, missing: float, seed: int) -> Calibration:
+def fit_calibration(scorer: Scorer, edges: RDD, triples: int, unseen: Unseen, missing: float, seed: int) -> Calibration:
     """`missing` facts are assumed to be absent from the input."""
-    labelled, examples = triples / (held_out + missing), _labelled_sample(scorer, edges, triples, BLIND_SHARE)
+    labelled, examples = triples / (triples + missing), _labelled_sample(scorer, edges, triples, unseen, BLIND_SHARE)
     with scorer.cluster.scope() as scope:
         shared, slices = scope.share(examples), scorer.knowledge.slices
         folds = scope.context.parallelize(range(FOLDS), FOLDS)
         fitted = folds.map(lambda fold: fit_fold(shared.value, fold, labelled, slices, seed)).collect()
-    return combine_folds(examples, fitted, labelled, missing / (held_out + missing))
+    return combine_folds(examples, fitted, labelled)
 
 
-def reliability(scorer: Scorer, graph: Graph) -> list[Band]:
-    """The calibration against the report's triples, which are a known share of the true facts that it didn't see."""
+def reliability(scorer: Scorer, graph: Graph, unseen: Unseen, missing: float) -> list[Band]:
+    """The calibration against the report's triples, each of which stands for some of the `missing` facts."""
     calibration, (edges, triples) = scorer.knowledge.calibration, held_out_edges(graph, Part.REPORT)
     assert calibration
-    labelled = triples * (1 - calibration.still_unseen) / graph.shape.triples(Part.RANKER, Part.REPORT)
-    examples = _labelled_sample(scorer, edges, triples, 0)
-    stated = np.concatenate(
-        [
-            calibration.chances(examples.features[w].astype(np.float32), examples.slices[w], examples.offsets[w])
-            for w in windows(len(examples.labels), 1 << 16)
-        ]
-    )
-    bands = np.minimum(stated * BANDS, BANDS - 1).astype(int)
-    rows, sums, found = (np.bincount(bands, examples.weights * values) for values in (1, stated, examples.labels))
+    examples, each_label = _labelled_sample(scorer, edges, triples, unseen, 0), missing / triples
+    chances = [
+        calibration.chances(examples.features[w].astype(np.float32), examples.slices[w], examples.offsets[w])
+        for w in windows(len(examples.labels), 1 << 16)
+    ]
+    stated = calibration.unlabelled(np.concatenate(chances))
+    bands, weights = np.minimum(stated * BANDS, BANDS - 1).astype(int), examples.weights * ~examples.labels
+    rows, sums, found = (np.bincount(bands, values) for values in (weights, weights * stated, examples.labels))
     return [
-        Band(total / size, hits / size / labelled, max(hits, 1) ** 0.5 / size / labelled, int(hits))
+        Band(total / size, hits * each_label / size, max(hits, 1) ** 0.5 * each_label / size, int(hits))
         for size, total, hits in zip(rows, sums, found, strict=True)
         if size
     ]
 
 
-def _labelled_sample(scorer: Scorer, edges: RDD, triples: int, blind_share: float) -> Examples:
+def _labelled_sample(scorer: Scorer, edges: RDD, triples: int, unseen: Unseen, blind_share: float) -> Examples:
     """The best answers of the held-out edges' queries, and of a sample of all others."""
     with scorer.cluster.scope() as scope:
         quiet, count = _sample_queries(scorer, scope.share(scorer.knowledge.statistics))
         asked = edges.mapValues(lambda rows: rows | {"weight": np.ones(len(rows["answer"]))}) + quiet
-        return _collect(scorer.run(asked, 2 * triples + count, _calibration_examples, blind_share=blind_share))
+        shared = scope.share(unseen)
+        readings = scorer.run(
+            asked,
+            2 * triples + count,
+            lambda scored: _calibration_examples(scored, shared.value),
+            blind_share=blind_share,
+        )
+        return _collect(readings)
 
 
 def _collect(readings: RDD) -> Examples:
@@ -153,10 +176,37 @@ def _sample_queries(scorer: Scorer, statistics: Broadcast[Statistics]) -> tuple[
     return messages(scorer.shards, choose), QUIET_QUERIES
 
 
-def _calibration_examples(scored: Scored) -> tuple[Array, Examples]:
-    query, _, column = scored.top(CALIBRATED_RANKS)
+def _calibration_examples(scored: Scored, unseen: Unseen) -> tuple[Array, Examples]:
+    """Each query's best rows as they will be when the run is published, and each label as if it alone were added.
+
+    By then the held-out triples are no candidates. Nor is a row the same if one of its ends has no answer now and will
+    have one then: most such rows are false, as a second birthplace is.
+    """
+    entities, slices, allowed = (
+        scored.queries.entities[:, None],
+        scored.queries.slices[:, None],
+        scored.described.allowed,
+    )
+    held_out = _times(unseen.edges, draw(entities, slices, scored.ids))
+    own_end = (scored.known_answers(False)[:, None] == 0) & (_times(unseen.queries, draw(entities, slices)) > held_out)
+    other_end = ~scored.padded(scored.described.attested, True)
+    other_end &= _times(unseen.queries, draw(scored.ids, slices ^ 1)) > held_out
+    labels = scored.answer_rows >= 0
+    rivals = allowed & ~other_end & ~labels & (held_out == 0)
+
+    logits = np.where(rivals, scored.logits, -np.inf)
+    ordered, total = -np.sort(-logits, axis=1), np.logaddexp.reduce(logits, axis=1)
+    best = scored.logits >= ordered[:, :CALIBRATED_RANKS].min(axis=1, keepdims=True)
+    query, column = np.nonzero((rivals | labels) & best & ~own_end & ~other_end)
+    own, label = scored.logits[query, column], labels[query, column]
+    total = np.where(label, np.logaddexp(total[query], own), total[query])
+    features, offsets = scored.calibration_inputs(
+        query, column, own - total, np.maximum(ordered[query, 0], own) - total
+    )
     # Rows are sorted by answer. A query that has one was certain to be drawn, and its last row has weight 1.
     weights = scored.queries.rows["weight"][scored.queries.row_starts[1:] - 1].astype(np.float32)
-    features, offsets = scored.calibration_inputs(query, column)
-    columns = scored.queries.slices[query], offsets, scored.answer_rows[query, column] >= 0, weights[query]
-    return _keys(scored, query), Examples.of(query, features, *columns)
+    return _keys(scored, query), Examples.of(query, features, slices[query, 0], offsets, label, weights[query])
+
+
+def _times(hashes: Array, wanted: Array) -> Array:
+    return np.searchsorted(hashes, wanted, "right") - np.searchsorted(hashes, wanted)

@@ -73,11 +73,9 @@ class Scored:
         query, rank = np.nonzero(np.take_along_axis(self.described.allowed, self.order[:, :count], 1))
         return query, rank, self.order[query, rank]
 
-    def calibration_inputs(self, query: Array, column: Array) -> tuple[Array, Array]:
-        """The calibrator's features and the score that it corrects."""
-        scores = np.maximum(self.scores[query, column], -30)
-        best = self.scores[query, self.order[query, 0]]
-        features = self.described.features[self.rows[query, column]]
+    def calibration_inputs(self, query: Array, column: Array, scores: Array, best: Array) -> tuple[Array, Array]:
+        """The calibrator's features and the score that it corrects, from the rows' scores and their queries' best."""
+        scores, features = np.maximum(scores, -30), self.described.features[self.rows[query, column]]
         return np.column_stack((features, scores, np.exp(scores), best)), scores
 
     def probabilities(self, count: int) -> Array:
@@ -87,13 +85,15 @@ class Scored:
             return np.full(self.ids.shape, np.nan, np.float32)
         chances = np.zeros(self.ids.shape, np.float32)
         query, rank, column = self.top(max(count, CALIBRATED_RANKS))
-        features, offsets = self.calibration_inputs(query, column)
+        scores = self.scores[query, column], self.scores[query, self.order[query, 0]]
+        features, offsets = self.calibration_inputs(query, column, *scores)
         chances[query, rank] = calibration.chances(features, slices[query], offsets)
-        # The network learnt where more facts were unseen than now. That makes "this answer is missing" rarer now,
-        # but equally so "a rival answer is missing instead", where the slice has one answer a query.
-        rivals = np.minimum(chances[:, :CALIBRATED_RANKS].sum(axis=1, keepdims=True), 1) - chances
-        rivals = np.maximum(rivals, 0) * (1 - self.knowledge.statistics.several_share[slices, None])
-        chances = calibration.still_unseen * chances / (1 - (chances + rivals) * (1 - calibration.still_unseen))
+        rivals = np.zeros(1)
+        if calibration.reliability is None:
+            # A run of 0.4.0 also learnt from the rows that a rival answer was about to rule out.
+            rivals = np.minimum(chances[:, :CALIBRATED_RANKS].sum(axis=1, keepdims=True), 1) - chances
+            rivals = np.maximum(rivals, 0) * (1 - self.knowledge.statistics.several_share[slices, None])
+        chances = calibration.unlabelled(chances, rivals)
         # No attribute is held out, so nothing says how often their answers are right.
         chances[slices >= self.knowledge.link_slices] = np.nan
         return np.minimum.accumulate(np.minimum(chances, 1), axis=1).astype(np.float32)

@@ -93,9 +93,10 @@ class Reading:
         return None
 
     def require_key_places(self, names: Sequence[str], where: str) -> Places:
-        if self.numbered and self.main and max(self.numbered.used) < len(names):
-            return self.numbered
-        if places := self.key_places(names, where):
+        numbered = self.numbered if self.numbered and max(self.numbered.used) < len(names) else None
+        if self.numbered and set(self.settings.columns or ()) <= set(names):
+            return Places.of([names.index(name) for name in self.settings.columns or ()])
+        if places := numbered if self.numbered and self.main else self.key_places(names, where) or numbered:
             return places
         wanted = (self.main and self.settings.columns) or (KEYS[::2] if self.settings.predicate else KEYS)
         missing = [name for name in wanted if plain(name) not in map(plain, names)]

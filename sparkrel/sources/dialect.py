@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, tee
+from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from sparkrel.errors import InputError
@@ -43,14 +43,22 @@ def record_texts(lines: Iterable[str], separator: str) -> Iterator[str]:
     lines = iter(lines)
     while (line := next(lines, None)) is not None:
         if '"' in line and not line.startswith("#"):
-            lines, ahead = tee(lines)
-            spanned = (f"{text}\n" for text in chain([line], ahead))
-            reader = csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True)
-            with suppress(csv.Error):
-                # Between two lone quotes stand whole rows with their tabs, which a cell hardly ever has.
-                if not any("\t" in cell for cell in next(reader)):
-                    line = "\n".join([line, *(next(lines) for _ in range(reader.line_num - 1))])
+            lines, further = _further_lines(line, lines, separator)
+            line = "\n".join([line, *islice(lines, further)])
         yield line
+
+
+def _further_lines(line: str, lines: Iterator[str], separator: str) -> tuple[Iterator[str], int]:
+    """The following lines, all still unread, and how many of them belong to this one's record."""
+    lines, ahead = tee(lines)
+    spanned = (f"{text}\n" for text in chain([line], ahead))
+    reader = csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return lines, 0
+    # In a TSV, whole rows with their tabs stand between two lone quotes, and a cell hardly ever has a tab.
+    return lines, 0 if separator == "\t" and "\t" in "".join(cells) else reader.line_num - 1
 
 
 def split(text: str, separator: str) -> list[str]:
@@ -157,12 +165,12 @@ def _is_header(rows: Rows, reading: Reading, recurs: Callable[[], bool]) -> bool
     settings, first = reading.settings, rows[0]
     if settings.header is False or (reading.main and (settings.header or (settings.columns and not reading.numbered))):
         return settings.header is not False
-    if sum(plain(name) in HEADER_WORDS and len(name) > 1 for name in first) > 1 and "?" not in first:
-        return True
     data = [row for row in rows[1:] if len(row) == len(first)]
     columns = [Counter(column) for column in zip(*data, strict=True)]
-    if not data or "?" in first or any(name and name in column for name, column in zip(first, columns, strict=True)):
+    if "?" in first or any(name and name in column for name, column in zip(first, columns, strict=False)):
         return False
+    if (named := sum(plain(name) in HEADER_WORDS and len(name) > 1 for name in first) > 1) or not data:
+        return named
     isolated = sum(all(column[field] == 1 for field, column in zip(row, columns, strict=True) if field) for row in data)
     unlike = any(
         name and not re.search(r"\d", name) and all(re.search(r"\d", field) for field in column)
@@ -170,7 +178,9 @@ def _is_header(rows: Rows, reading: Reading, recurs: Callable[[], bool]) -> bool
     )
     stands_out = (len(data) >= LEAST_ROWS and isolated <= MOST_ISOLATED * len(data)) or (unlike and len(data) > FEW)
     has_words = not all(field.isdecimal() for field in data[0])
-    return (has_words and _is_numbering(first)) or (stands_out and not recurs())
+    return (has_words and _is_numbering(first)) or (
+        stands_out and not {*first} & {*reading.known_predicates()} and not recurs()
+    )
 
 
 def _is_numbering(names: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from sparkrel.errors import InputError
 from sparkrel.places import Place, quoted
 from sparkrel.sources.columns import Reading, plain
 from sparkrel.sources.delimited import read_fields
-from sparkrel.sources.dialect import SEPARATORS, split
+from sparkrel.sources.dialect import SEPARATORS, TITLE_LINES, split
 from sparkrel.sources.files import files_by_format, read_parquet, table_name
 from sparkrel.sources.lines import head_of, read_lines
 from sparkrel.sources.reader import Source, describe, parts_of
@@ -51,19 +51,24 @@ def _tables(cluster: Cluster, source: DataFrame | str) -> list[DataFrame]:
 
 def _text_keys(file: Place, files: int) -> DataFrame:
     encoding, head = head_of(file, files)
-    header, text = next(filter(str.strip, head), ""), F.col("text")
-    names = {separator: list(map(plain, split(header, separator))) for separator in SEPARATORS}
-    named = [separator for separator, found in names.items() if "entity" in found]
-    if wide := [separator for separator in named if len(names[separator]) > 1]:
-        columns = names[wide[0]]
-        lines, key = read_fields({file: encoding}, wide[0], len(columns)), F.get("fields", columns.index("entity"))
-        misshapen = F.when(F.size("fields") != len(columns), f"it doesn't have {len(columns)} fields")
+    top, text = list(filter(str.strip, head))[:TITLE_LINES], F.col("text")
+    rows = ((number, separator, split(line, separator)) for number, line in enumerate(top) for separator in SEPARATORS)
+    headers = [(number, separator, row) for number, separator, row in rows if "entity" in map(plain, row)]
+    if wide := next((header for header in headers if len(header[2]) > 1), None):
+        number, separator, names = wide
+        if any(sum(map(bool, split(line, separator))) >= len(names) and line[0] != "#" for line in top[:number]):
+            raise InputError(f"In {file}, {top[number]!r} looks like a header, but rows of data stand above it.")
+        lines, skipped = read_fields({file: encoding}, separator, len(names)), top[: number + 1]
+        key = F.get("fields", list(map(plain, names)).index("entity"))
+        misshapen = F.when(F.size("fields") != len(names), f"it doesn't have {len(names)} fields")
     else:
+        # With one column, a title can't be told from a key, so only the first line may be a header.
+        lines, skipped = read_lines({file: encoding}), top[: any(number == 0 for number, *_ in headers)]
         # A spreadsheet quotes a key that holds a comma.
         unquoted = F.replace(F.regexp_extract(text, '^ *"((?:[^"]|"")++)" *$', 1), F.lit('""'), F.lit('"'))
-        lines, key = read_lines({file: encoding}), F.coalesce(F.nullif(unquoted, F.lit("")), F.btrim(text, F.lit("\t")))
+        key = F.coalesce(F.nullif(unquoted, F.lit("")), F.btrim(text, F.lit("\t")))
         misshapen = F.when(key.contains("\t"), "it has several columns, and no header names one of them 'entity'")
-    lines = lines.where(text != header) if named else lines
+    lines = lines.where(~text.isin(skipped))
     if bad := lines.withColumn("problem", F.coalesce("problem", misshapen)).dropna(subset="problem").head():
         raise InputError(f"In {file}, {bad.text[:200]!r} is not one key: {bad.problem}.")
     return lines.select(key.alias("entity"))

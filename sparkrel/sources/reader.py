@@ -84,13 +84,14 @@ def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
         # Anything but a pinned table could change between two scans.
         if version is None:
             rows = cluster.keep(rows)
-        count, negated, literals, rejected, checksum, example = rows.agg(
+        count, negated, literals, rejected, checksum, example, spaced = rows.agg(
             F.count_if(good),
             F.count_if(NEGATED),
             F.count_if(good & (F.col("object_kind") == "literal")),
             F.count_if(bad),
             F.sum(F.when(good, F.xxhash64(*(F.coalesce(key, F.lit("")) for key in KEYS)).cast("decimal(28)"))),
             F.min(F.when(bad, F.struct("text", "file", "problem"))),
+            F.min(_oddly_spaced_key() if version is None and not is_rdf else F.lit(None).cast("string")),
         ).collect()[0]
     except (PySparkException, Py4JJavaError) as error:
         raise InputError(f"Can't read {name}: {first_line(error)}") from None
@@ -98,6 +99,8 @@ def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
         raise InputError(_malformed(example.text, example.file, example.problem, rejected))
     if rejected:
         log.warning("Left out %s malformed rows of %s", f"{rejected:,}", name)
+    if spaced:
+        log.warning("In %s, keys such as %r have outer or no-break spaces, which set them apart", name, spaced[:200])
     if negated:
         log.info("Left out %s rows that %s marks as false", f"{negated:,}", name)
     rejects = rows.where(bad).select(F.regexp_replace("file", "://[^/]*:[^/]*@", "://").alias("file"), *ORIGIN[1:])
@@ -149,6 +152,12 @@ def _malformed(text: str | None, file: str, problem: str, count: int) -> str:
         f"In {where}, the row {text[:200]!r} is malformed: {problem}. Malformed rows in all: {count:,}. "
         "To leave such rows out, set input.max_rejects."
     )
+
+
+def _oddly_spaced_key() -> Column:
+    """Such a key may be meant, so it stays as typed."""
+    odd = (F.when(F.col(key).contains("\u00a0") | (F.trim(key) != F.col(key)), F.col(key)) for key in KEYS)
+    return F.when(F.col("object_kind") == "entity", F.coalesce(*odd))
 
 
 def _key_problem(reading: Reading) -> Column:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
+from pyspark.errors import ParseException, PySparkException
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -67,8 +67,8 @@ def _vacuum(table: Table, mode: str, hours: int) -> None:
         with _silent_scala(table.spark):
             table.spark.sql(f"VACUUM {table.identifier} {mode} RETAIN {max(hours, _owners_hours(table))} HOURS")
     except (PySparkException, Py4JJavaError) as error:
-        if "DELTA_CANNOT_VACUUM_LITE" in str(error):
-            # The log no longer reaches back to the last vacuum. A full one lets the next LITE go on from there.
+        if mode and (isinstance(error, ParseException) or "DELTA_CANNOT_VACUUM_LITE" in str(error)):
+            # LITE needs Delta 3.3, and a log that reaches back to the last vacuum, which a full one restores.
             _vacuum(table, "", DELTAS_HOURS)
         elif "CATALOG_MANAGED" in str(error):
             log.info("The catalog manages %s, and so decides when its old files go", table)

@@ -2,6 +2,7 @@
 
 import logging
 
+from sparkrel.graph.holdout import Part
 from sparkrel.graph.statistics import measure
 from sparkrel.pipeline.answers import wanted_slices
 from sparkrel.pipeline.job import Job
@@ -45,13 +46,15 @@ def learn_and_report(job: Job, trained: Trained) -> tuple[Trained, list[Metric]]
 
 def _with_ranker(job: Job, scorer: Scorer, trained: Trained) -> Scorer:
     seed, ranker = job.settings.model.seed, None
-    edges, triples = fitting.held_out_edges(trained.graph)
+    edges, triples = fitting.held_out_edges(trained.graph, Part.RANKER)
     if triples >= fitting.MIN_TRIPLES:
         ranker = fitting.fit_ranker(scorer, edges, triples, seed)
     if ranker is None:
         log.warning("Too few held-out triples to fit the ranker: using a fixed blend, with no probabilities")
         return scorer
     scorer, missing = scorer.knowing(ranker=ranker), trained.missing(job.settings)
+    # Its errors come from how few the labels are. The report's triples can serve too, as no metric uses probabilities.
+    edges, triples = fitting.held_out_edges(trained.graph, Part.RANKER, Part.REPORT)
     return scorer.knowing(
         calibration=fitting.fit_calibration(scorer, edges, triples, trained.unseen_edges(), missing, seed)
     )

@@ -1,7 +1,7 @@
 """Turns a candidate's features into the chance that it is true, and claims no more than the held-out cases support.
 
-The cases are rows as they will be published, among which the missing facts are true, and the triples held out for the
-ranker, which are the labels. True rows look alike whether or not they are labelled. So P(labelled) = c · P(true), where
+The cases are rows as they will be published, among which the missing facts are true, and the held-out triples,
+which are the labels. True rows look alike whether or not they are labelled. So P(labelled) = c · P(true), where
 c is the labels' share of the labels and the missing facts. Networks estimate P(true), each without one fold of the
 queries. What they say of the fold that they didn't see is counted against its labels, which corrects and bounds
 their mean.

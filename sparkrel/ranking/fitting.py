@@ -55,9 +55,9 @@ class Unseen(NamedTuple):
         )
 
 
-def held_out_edges(graph: Graph, part: Part = Part.RANKER) -> tuple[RDD, int]:
-    """The part's triples from both ends, thinned by hash to MAX_TRIPLES, and how many those are."""
-    count, triples = graph.shape.triples(part), graph.part(part)
+def held_out_edges(graph: Graph, *parts: Part) -> tuple[RDD, int]:
+    """The parts' triples from both ends, thinned by hash to MAX_TRIPLES, and how many those are."""
+    count, triples = graph.shape.triples(*parts), graph.part(*parts)
     if count > MAX_TRIPLES:
         triples, count = triples.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(count)) < MAX_TRIPLES), MAX_TRIPLES
     return graph.cluster.keep(columns_of(both_ways(triples))), count

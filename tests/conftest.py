@@ -1,4 +1,3 @@
-import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +10,7 @@ import sparkrel
 from sparkrel import session, tuning
 from sparkrel.synthetic.people import true_facts, withhold
 from sparkrel.transport import Cluster
-from tests.helpers import QUICK_JAVA, frame
+from tests.helpers import QUICK_PLANS, frame
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -24,9 +23,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    warehouse = tmp_path_factory.mktemp("warehouse")
-    os.environ["JAVA_TOOL_OPTIONS"] = QUICK_JAVA
-    running = session.start({"spark.driver.memory": "3g", "spark.sql.warehouse.dir": str(warehouse)})
+    folders = {key: str(tmp_path_factory.mktemp("spark")) for key in ("spark.sql.warehouse.dir", "spark.local.dir")}
+    running = session.start({"spark.driver.memory": "3g"} | folders | QUICK_PLANS)
     yield running
     running.stop()
 

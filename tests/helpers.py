@@ -12,8 +12,14 @@ from sparkrel.graph.ids import encode
 
 # For tests of the plumbing around a model, whose quality doesn't matter to them.
 QUICK = {"model.rank": 8, "model.iterations": 2, "ranker.enabled": False}
-# The tests' jobs are too short for Java's optimizing compiler to pay.
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+# On the tests' few rows, Spark spends most of its time on plans. These spare it work that changes no result.
+QUICK_PLANS = {
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.maxPlanStringLength": "1024",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.lightweightPlanChangeValidation": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+}
 
 
 def frame(spark, triples):

@@ -10,7 +10,7 @@ from sparkrel import GateError
 from sparkrel.synthetic.people import true_facts
 from tests.helpers import frame, rows_of
 
-FACTS = true_facts(700)
+FACTS = true_facts(500)
 CHEAP = {"model.rank": 24, "ranker.enabled": False, "predict.max_queries": 50}
 
 

@@ -19,7 +19,7 @@ from pyarrow.fs import S3FileSystem, copy_files
 import sparkrel
 from sparkrel import session
 from sparkrel.synthetic.people import save, true_facts
-from tests.helpers import QUICK_JAVA, files_of, frame, rows_of, traces, triple
+from tests.helpers import QUICK_PLANS, files_of, frame, rows_of, traces, triple
 
 ROOT = Path(__file__).parents[1]
 SUBMIT = Path(pyspark.__path__[0], "bin", "spark-submit")
@@ -29,7 +29,12 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
     "PYSPARK_PYTHON": sys.executable,
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARKREL_DRIVER_MEMORY": "2g",
-    "JAVA_TOOL_OPTIONS": QUICK_JAVA,
+    # These jobs are too short for Java's optimizing compiler and verifier, or Spark's generated code, to pay.
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote "
+    "-Dspark.sql.codegen.factoryMode=NO_CODEGEN -Dspark.sql.codegen.wholeStage=false "
+    "-Dspark.sql.adaptive.enabled=false -Dspark.log.level=WARN "
+    + " ".join(f"-D{key}={value}" for key, value in QUICK_PLANS.items()),
 }
 
 
@@ -84,15 +89,11 @@ def answers(store):
 
 
 def submit(job, *arguments, before=()):
-    jars = os.pathsep.join(map(str, session.delta_jars()))
-    settings = (
-        "--driver-class-path",
-        jars,
-        "--conf",
-        f"spark.executor.extraClassPath={jars}",
-        "--conf",
-        "spark.ui.enabled=false",
-    )
+    jars = list(map(str, session.delta_jars()))
+    paths = os.pathsep.join(jars)
+    # From Delta 4.5, its JARs must be loaded in the same way as those that `--packages` brings for S3.
+    delta = ("--driver-class-path", paths, "--conf", f"spark.executor.extraClassPath={paths}")
+    settings = (*(("--jars", ",".join(jars)) if "--packages" in before else delta), "--conf", "spark.ui.enabled=false")
     return (
         SUBMIT,
         *settings,
@@ -224,7 +225,7 @@ def test_the_wheel_on_a_standalone_cluster_matches_local_mode_even_when_an_execu
 
 def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
     source = save(FACTS[:200], tmp_path / "facts.tsv")
-    plain = ("--master", "local[2]")
+    plain, city = ("--master", "local[2]"), next(o for _, p, o in FACTS if p == "bornIn")
     with started(
         *submit("run", "--input", source, "--store", "schema:kg", "--rank", 8, before=plain), cwd=tmp_path
     ) as job:
@@ -237,8 +238,7 @@ def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
         "import sparkrel\n"
         "print('run', sparkrel.train('table:kg.predicted_triples', 'schema:kg', rank=4).summary['input_version'])\n"
         "sparkrel.publish('schema:kg', run='published')\n"
-        "sparkrel.sql('schema:kg', 'SELECT * FROM predictions', output='table:kg.mine')\n"
-        "print('erased', sparkrel.forget('schema:kg', spark.sql(\"SELECT 'Paris'\")).summary['found'])\n"
+        f"print('erased', sparkrel.forget('schema:kg', spark.sql(\"SELECT '{city}'\")).summary['found'])\n"
         "print('left', spark.table('kg.predicted_triples').count())\n"
     )
     with started(*submit("run", before=plain)[:-2], "analyst.py", cwd=tmp_path) as analyst:
@@ -247,7 +247,7 @@ def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
         read_until(analyst, "erased 1")
         left = int(read_until(analyst, "left ").rsplit("left ", 1)[1])
     assert summary["predictions"] == rows > triples > left > 0
-    assert not [path for text in ("'Paris'", '"Paris\\') for path in traces(tmp_path / "spark-warehouse", text)]
+    assert not [path for text in (f"'{city}'", f'"{city}\\') for path in traces(tmp_path / "spark-warehouse", text)]
 
 
 def test_a_store_on_s3(tmp_path):

@@ -103,9 +103,7 @@ def test_lfm_gives_a_like_result_for_any_broadcast_budget_also_with_hubs(cluster
 
 def test_fifty_iterations_grow_neither_lineage_nor_memory_nor_disk(cluster, small):
     trainer, state = begin(cluster, small[0], "weighted", blocks=2, broadcast_mb=10 * ROW_MB)
-    folders = cluster.context._jvm.org.apache.spark.util.Utils.getOrCreateLocalRootDirs(
-        cluster.context._jsc.sc().conf()
-    )
+    folder = Path(cluster.context.getConf().get("spark.local.dir"))
     sizes = []
     tracemalloc.start()
     for iteration in range(1, 51):
@@ -114,12 +112,7 @@ def test_fifty_iterations_grow_neither_lineage_nor_memory_nor_disk(cluster, smal
         if iteration in (10, 50):
             gc.collect()
             lineage = len(state.factors.routed.toDebugString().splitlines())
-            files = sum(
-                1
-                for folder in (*folders, cluster.context._temp_dir)
-                for path in Path(folder).rglob("*")
-                if path.is_file()
-            )
+            files = sum(path.is_file() for path in folder.rglob("*"))
             sizes.append(
                 (lineage, cluster.context._jsc.getPersistentRDDs().size(), files, tracemalloc.get_traced_memory()[0])
             )

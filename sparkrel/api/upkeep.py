@@ -44,6 +44,7 @@ def forget(store: Place, entities: Source, **options: Any) -> Result:
     """Erases entities from every table, run and checkpoint, and keeps them out of later runs."""
     with working(store, options, entities, settled=False) as job:
         keys = read_keys(job.cluster, entities)
+        job.sizing.expect(forgetting.largest_table(job.store) + keys.count())
         with job.stage("forget"):
             return Result(forgetting.forget(job.cluster, job.store, keys), job.store)
 

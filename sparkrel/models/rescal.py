@@ -80,7 +80,7 @@ class Rescal(LinearStep, Model):
         s^(4/3). Triples that are spread evenly over the entities and the predicates give the least strength.
         """
         strength = self.triples / self.entities / self.predicates**0.5
-        return min(5.0, 0.02 * self.triples**0.5, 0.1 * strength ** (4 / 3))
+        return min(5.0, 0.02 * self.triples**0.5, 0.25 * strength ** (4 / 3))
 
     def opening_steps(self) -> Sequence[RowStep]:
         return [SubspaceStep()] * SUBSPACE_ITERATIONS

@@ -36,9 +36,7 @@ def assess(job: Job, trained: Trained, published: Run | None) -> dict[str, Any]:
     published = None if published and published.run_id == run.run_id else published
     reasons = _losses(job, published, trained.graph) if published else []
     own, rivals = _figures(run), {}
-    if own and _is_guessing(own, run.details["entities"]):
-        reasons.append(f"its held-out MRR of {own['mrr']:.3g} is no better than guessing")
-    elif own:
+    if own:
         rivals["the most-frequent-answer baseline"] = run.details["metrics"]["valid"]["baseline"], settings.tolerance
         if published and not reasons and never_trained_on(published, run):
             rivals[f"the published run {published.run_id}"] = _rescore(job, published, trained), settings.tolerance
@@ -49,7 +47,11 @@ def assess(job: Job, trained: Trained, published: Run | None) -> dict[str, Any]:
             and bool(published.details["valid"]) == bool(run.details["valid"])
         ):
             rivals[f"run {published.run_id} on its own input"] = recorded, DRIFT * settings.tolerance
+        if guessing := _is_guessing(own, run.details["entities"]):
+            reasons.append(f"its held-out MRR of {own['mrr']:.3g} is no better than guessing")
         for name, (rival, tolerance) in rivals.items():
+            if guessing and _is_guessing(rival, run.details["entities"]):
+                continue
             noise = STANDARD_ERRORS * max(own["mrr_standard_error"], rival["mrr_standard_error"])
             if own["mrr"] < rival["mrr"] - max(noise, tolerance * rival["mrr"]):
                 reasons.append(

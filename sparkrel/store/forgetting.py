@@ -39,6 +39,12 @@ def erased_ids(store: Store, entities: DataFrame) -> Array:
     return np.sort(np.array(rows, np.int64).ravel())
 
 
+def largest_table(store: Store) -> int:
+    """In rows, which Delta counts from its log."""
+    tables = [store[name] for name in ("triples", "run_triples", "predictions")]
+    return max(side_by_side(table.read().count for table in tables if table.exists()), default=0)
+
+
 def forget(cluster: Cluster, store: Store, given: DataFrame) -> dict[str, Any]:
     """Each step can be repeated, so a failed call is simply made again."""
     for copy in store.tables():
@@ -53,7 +59,7 @@ def forget(cluster: Cluster, store: Store, given: DataFrame) -> dict[str, Any]:
 
     given = _looked_up(store, given, outputs)
     absent = given.where(~F.col("found") & ~F.col("forgotten")).select("given")
-    not_found = sorted(row.given for row in absent.collect())
+    not_found = sorted(row.given for row in given.where("NOT found").select("given").collect())
     # A slip in a key must not be remembered, or the next try would pass for a repeat.
     doubts = near_keys(absent.toDF("key"), _held_keys(store, outputs)).localCheckpoint() if not_found else None
     meant = given if doubts is None else given.join(doubts.select(F.col("key").alias("given")), "given", "anti")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench java
+.PHONY: demo test test-long bench java
 demo: java .venv/spark
 	rm -rf demo
 	$(BIN)/python -m sparkrel.synthetic.people demo
@@ -13,7 +13,10 @@ test: java .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not long"
+
+test-long: java .venv/dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m long
 
 bench: java .venv/dev
 	$(BIN)/pip install --quiet --no-deps rescal nonneg-rescal

@@ -31,4 +31,4 @@ PYTHON
 before=$("$uv" pip freeze --quiet --python "$work/spark3" | grep spark)
 "$uv" pip install --quiet --compile-bytecode --python "$work/spark3" .
 [ "$before" = "$("$uv" pip freeze --quiet --python "$work/spark3" | grep spark | grep -v sparkrel)" ]
-"$work/spark3/bin/python" -m pytest --quiet tests/test_predictions.py tests/test_analysis.py
+"$work/spark3/bin/python" -m pytest --quiet tests/test_predictions.py tests/test_analysis.py tests/test_sources.py tests/test_store.py

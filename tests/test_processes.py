@@ -114,6 +114,7 @@ def test_a_submitted_session_reads_delta_logs_in_one_task_a_core(tmp_path):
         assert read_until(process, "tasks: ").endswith("tasks: 3\n")
 
 
+@pytest.mark.long
 def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to_the_same_result(spark, tmp_path):
     source, store = tmp_path / "source", tmp_path / "store"
     frame(spark, FACTS).write.format("delta").save(str(source))
@@ -177,6 +178,7 @@ def test_a_run_killed_in_every_stage_leaves_the_predictions_whole_and_resumes_to
         assert json.loads(process.stdout.read()) == {"pruned": []}
 
 
+@pytest.mark.long
 def test_the_wheel_on_a_standalone_cluster_matches_local_mode_even_when_an_executor_is_killed(spark, tmp_path):
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True, capture_output=True
@@ -223,6 +225,7 @@ def test_the_wheel_on_a_standalone_cluster_matches_local_mode_even_when_an_execu
     assert answers(tmp_path / "cluster-store") == pytest.approx(answers(tmp_path / "local"), abs=1e-4)
 
 
+@pytest.mark.long
 def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
     source = save(FACTS[:200], tmp_path / "facts.tsv")
     plain, city = ("--master", "local[2]"), next(o for _, p, o in FACTS if p == "bornIn")

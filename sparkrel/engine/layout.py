@@ -55,7 +55,8 @@ def choose_model(shape: Shape, settings: ModelSettings) -> Model:
             f"Rank {wanted} is more than the graph's {shape.entities} entities. Lower --rank, or leave it out."
         )
     rank = wanted or min(kind.default_rank, shape.entities)
-    return kind(settings, rank, shape.triples(Part.TRAIN), shape.entities, len(shape.predicates))
+    hub_degree = int(shape.degrees[np.searchsorted(np.cumsum(shape.degrees[:, 1]), rank), 0])
+    return kind(settings, rank, shape.triples(Part.TRAIN), shape.entities, len(shape.predicates), hub_degree=hub_degree)
 
 
 def plan_layout(shape: Shape, model: Model, settings: EngineSettings, cores: int) -> Layout:

@@ -81,6 +81,8 @@ class Model(RowStep):
     predicates: int
     iteration: int = 0
     """Seeds what a model samples, so that a resumed run draws the same."""
+    hub_degree: int = 0
+    """The edges that the best-connected entities, one for each factor, all have."""
 
     default_rank: ClassVar[int] = 128
     min_iterations: ClassVar[int] = 4

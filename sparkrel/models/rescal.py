@@ -77,9 +77,9 @@ class Rescal(LinearStep, Model):
         """On a small graph or a sparse one, a ridge of 5 makes all zeros the best fit.
 
         A component of strength s explains s² and costs about 3λ s^(2/3), so it survives only if λ is well below
-        s^(4/3). Triples that are spread evenly over the entities and the predicates give the least strength.
+        s^(4/3). Communities and hubs have these strengths at least, were their triples spread over all predicates.
         """
-        strength = self.triples / self.entities / self.predicates**0.5
+        strength = max(self.triples / self.entities, self.hub_degree**0.5) / self.predicates**0.5
         return min(5.0, 0.02 * self.triples**0.5, 0.25 * strength ** (4 / 3))
 
     def opening_steps(self) -> Sequence[RowStep]:

@@ -61,7 +61,8 @@ def start(overrides: Mapping[str, str] | None = None, places: Iterable[object] =
     """The running session, or spark-submit's, or a new local one sized to this machine, for work on `places`."""
     if running := SparkSession.getActiveSession():
         return running
-    named = any(isinstance(place, str) and place.startswith(("table:", "schema:")) for place in places)
+    listed = (one for place in places for one in (place if isinstance(place, list | tuple) else [place]))
+    named = any(isinstance(place, str) and place.startswith(("table:", "schema:")) for place in listed)
     starting = DELTA | STARTING | (METASTORE if named else {})
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if submitted:

@@ -15,13 +15,14 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from pyspark import RDD, Broadcast, SparkContext, StorageLevel, inheritable_thread_target
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkrel.arrays import Columns, group_by, select
+from sparkrel.arrays import Columns, group_by, parts_needed, select
 
 T = TypeVar("T")
 
@@ -96,7 +97,10 @@ class Cluster(ExitStack):
         return parcels.mapInArrow(unpack, from_arrow_schema(schema))
 
     def small_frame(self, table: pa.Table) -> DataFrame:
-        return self.frame(self.context.parallelize([(0, table)], 1), table.schema)
+        """A table that the driver holds."""
+        pieces = np.array_split(np.arange(len(table)), parts_needed(table.nbytes, PARCEL_BYTES))
+        # A mere slice would be pickled with the whole table's buffers.
+        return self.frame(self.context.parallelize(enumerate(map(table.take, pieces)), len(pieces)), table.schema)
 
 
 def each(rdd: RDD, work: Callable[[int, list[Any]], Any]) -> RDD:

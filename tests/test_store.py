@@ -186,6 +186,7 @@ def test_forget_names_what_it_did_not_find_reaches_outputs_and_survives_a_crash(
     sparkrel.sql(
         store, f"{nested} UNION ALL SELECT map(key, array(id)), '' FROM run_entities", output=store / "a" / "b"
     )
+    sparkrel.sql(store, "SELECT key AS kind, key AS predicted FROM run_entities", output=store / "renamed")
     keys = store.parent / "keys.csv"
     keys.write_text("<red:00>\nred:01 \nred:02,asked by mail\nnobody\n")
 
@@ -204,6 +205,6 @@ def test_forget_names_what_it_did_not_find_reaches_outputs_and_survives_a_crash(
     assert code == 2
     assert re.search(r"'red:01 ', but has 'red:01'.* but has 'red:02'.*not found: 'nobody', ", result["error"])
     assert not traces(store, "red:00")
-    assert len(rows_of(store / "a" / "b")) == 39
+    assert len(rows_of(store / "a" / "b")) == len(rows_of(store / "renamed")) == 39
     assert len(rows_of(store / "run_triples")) == len(RED) - 4
     assert sparkrel.rollback(store, run="one").summary["predictions"] == 0

@@ -51,7 +51,7 @@ def resolve(
     **options: Any,
 ) -> DataFrame:
     """Likely duplicate pairs, the likeliest first, with the clusters that the sure ones form."""
-    with asking(store, options, run, output, overwrite, None) as (job, found, table), job.stage("resolve"):
+    with asking(store, options, run, output, overwrite) as (job, found, table), job.stage("resolve"):
         pairs = duplicates.find(job, open_run(job, found), stored_literals(job.store, found), type)
         return deliver(pairs, found, table, F.desc("probability"), F.desc("score"), "entity", "duplicate")
 
@@ -81,7 +81,7 @@ def taxonomy(
     store: Place, *, run: str | None = None, output: Place | None = None, overwrite: bool = False, **options: Any
 ) -> DataFrame:
     """Each entity's cluster at each level. The first rows are each cluster's most typical member."""
-    with asking(store, options, run, output, overwrite, None) as (job, found, table), job.stage("taxonomy"):
+    with asking(store, options, run, output, overwrite) as (job, found, table), job.stage("taxonomy"):
         members, first = clusters.build(job, open_run(job, found)), F.col("entity") == F.col("typical_members")[0]
         return deliver(members, found, table, ~first, "level", F.desc("size"), "cluster")
 
@@ -98,7 +98,7 @@ def fold_in(
     **options: Any,
 ) -> DataFrame:
     """Predictions about the new entities of `triples`, or for `queries`. `factors` names a table for their rows."""
-    with asking(store, options, run, output, overwrite, triples) as (job, found, table):
+    with asking(store, options, run, output, overwrite, triples, queries, factors) as (job, found, table):
         factors_table = None if factors is None else job.store.output(factors, overwrite)
         if factors_table and factors_table == table:
             raise InputError("--factors and --output must be two tables.")
@@ -123,7 +123,7 @@ def query(
 ) -> DataFrame:
     """Ranked answers to a SPARQL basic graph pattern, over known and likely facts."""
     parsed = sparql.parse(pattern)
-    with asking(store, options, run, output, overwrite, None) as (job, found, table):
+    with asking(store, options, run, output, overwrite) as (job, found, table):
         trained = load(job, found)
         with job.stage("query"):
             return deliver(joins.answer(job, trained, parsed, exclusions(job, found, None)), found, table, "rank")
@@ -133,7 +133,7 @@ def report(
     store: Place, *, run: str | None = None, output: Place | None = None, overwrite: bool = False, **options: Any
 ) -> Result:
     """Writes one self-contained HTML page, by default to report-RUN.html."""
-    with asking(store, options, run, None, overwrite, None) as (job, found, _):
+    with asking(store, options, run, None, overwrite) as (job, found, _):
         file = places.Place.of(job.cluster.spark, fspath(output or f"report-{found.run_id}.html"))
         if not file.name.lower().endswith((".html", ".htm")) or file.is_folder():
             raise InputError(f"The report is one file, whose name ends in .html, and {file} is not one.")

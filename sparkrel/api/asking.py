@@ -23,7 +23,7 @@ def predict(
     **options: Any,
 ) -> DataFrame:
     """The best answers to each query."""
-    with asking(store, options, run, output, overwrite, queries) as (job, found, table):
+    with asking(store, options, run, output, overwrite, queries, exclude) as (job, found, table):
         asked, excluded = answers.read_queries(job, queries), publishing.exclusions(job, found, exclude)
         trained = scoring.load(job, found)
         with job.stage("predict"):
@@ -70,7 +70,7 @@ def evaluate(
         raise InputError(
             "Give either --test, or --protocol cells, which uses the run's own graph and may have --unknown."
         )
-    with asking(store, options, run, output, overwrite, test) as (job, found, table):
+    with asking(store, options, run, output, overwrite, test, unknown) as (job, found, table):
         source = unknown if test is None else test
         given = None if source is None else job.read_other(source, facts=test is not None).require_links()
         trained = scoring.load(job, found)
@@ -86,7 +86,7 @@ def evaluate(
 
 def sql(store: Place, query: str, *, output: Place | None = None, overwrite: bool = False, **options: Any) -> DataFrame:
     """Runs a query in which the store's tables go by their short names."""
-    with working(store, options) as job:
+    with working(store, options, output) as job:
         table = None if output is None else job.store.output(output, overwrite)
         rows = querying.query(job.store, query)
         return table.replace_output(rows) if table else rows

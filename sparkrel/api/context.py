@@ -47,19 +47,19 @@ class Result:
         return querying.query(self.store, "SELECT * FROM predictions")
 
 
-def working(store: Place, options: dict[str, Any], source: Source | None = None, settled: bool = True) -> Any:
-    spark: SparkSession | None = options.pop("spark", None) or (
-        source.sparkSession if isinstance(source, DataFrame) else None
-    )
+def working(store: Place, options: dict[str, Any], *places: Source | None, settled: bool = True) -> Any:
+    """`places` are all else that the command reads or writes."""
+    theirs = next((place.sparkSession for place in places if isinstance(place, DataFrame)), None)
+    spark: SparkSession | None = options.pop("spark", None) or theirs
     settings = config.resolve(**options)
-    return open_job(spark or session.start(places=(store, source)), store, settings, settled)
+    return open_job(spark or session.start(places=(store, *places)), store, settings, settled)
 
 
 @contextmanager
 def asking(
-    store: Place, options: dict[str, Any], run: str | None, output: Place | None, overwrite: bool, source: Source | None
+    store: Place, options: dict[str, Any], run: str | None, output: Place | None, overwrite: bool, *places: Source | None
 ) -> Iterator[tuple[Job, Run, Table | None]]:
-    with working(store, options, source) as job:
+    with working(store, options, output, *places) as job:
         job.sizing.expect(0)
         found = find_run(job.store, run)
         yield job.following(found), found, None if output is None else job.store.output(output, overwrite)

@@ -22,7 +22,7 @@ def train(
     **options: Any,
 ) -> Result:
     """Stores a run, and publishes nothing."""
-    with working(store, options, input) as job:
+    with working(store, options, input, valid, test, queries, exclude) as job:
         return Result.of(
             job.store, training.train(job, training.Sources(input, valid, test, queries, exclude), run_id)[0]
         )
@@ -40,7 +40,7 @@ def run(
     **options: Any,
 ) -> Result:
     """`train`, then `publish`."""
-    with working(store, options, input) as job:
+    with working(store, options, input, valid, test, queries, exclude) as job:
         return Result.of(
             job.store, publishing.train_and_publish(job, training.Sources(input, valid, test, queries, exclude), run_id)
         )
@@ -56,7 +56,7 @@ def publish(
     **options: Any,
 ) -> Result:
     """Predicts with a stored run and, if it passes the gate or is forced, replaces the published tables."""
-    with working(store, options) as job:
+    with working(store, options, queries, exclude) as job:
         return Result.of(
             job.store, publishing.publish(job, find_run(job.store, run or "latest"), None, queries, exclude, force)
         )
@@ -64,7 +64,7 @@ def publish(
 
 def rollback(store: Place, *, run: str | None = None, exclude: Source | None = None, **options: Any) -> Result:
     """Publishes an earlier run again: by default the one that was published before."""
-    with working(store, options) as job:
+    with working(store, options, exclude) as job:
         return Result.of(job.store, publishing.roll_back(job, run, exclude))
 
 
@@ -86,7 +86,7 @@ def plan(
         raise InputError("Give either --input, or --size for a typical graph of that many triples.")
     if any(amount is not None and not 0 < amount < 1e6 for amount in (executors, cores, memory)):
         raise InputError("--executors, --cores and --memory (GiB) must be above 0 and below a million.")
-    with TemporaryDirectory() as empty, working(store or f"file:{empty}", options, input) as job:
+    with TemporaryDirectory() as empty, working(store or f"file:{empty}", options, input, queries) as job:
         machines = (
             planning.Machines(executors or 1, cores or 4)
             if executors or cores

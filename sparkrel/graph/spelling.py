@@ -1,6 +1,6 @@
 """Finds the keys that somebody may have meant by one that the graph lacks."""
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 SUGGESTIONS = 3
@@ -30,8 +30,11 @@ def near_keys(wanted: DataFrame, held: DataFrame, typos: bool = False) -> DataFr
         pairs = pairs.union(
             held.join(F.broadcast(wanted.orderBy("key").limit(MAX_TYPOS)), close).select("key", edits, near)
         )
-    nearest = F.sort_array(F.collect_set(F.struct("edits", near)))["near"]
-    return pairs.groupBy("key").agg(F.slice(F.array_distinct(nearest), 1, SUGGESTIONS).alias("near"))
+    # Any number of IRIs may end alike, so they are cut down before they are listed.
+    pairs = pairs.groupBy("key", near).agg(F.min("edits").alias("edits"))
+    pairs = pairs.withColumn("place", F.row_number().over(Window.partitionBy("key").orderBy("edits", near)))
+    nearest = F.sort_array(F.collect_list(F.struct("place", near)))["near"]
+    return pairs.where(F.col("place") <= SUGGESTIONS).groupBy("key").agg(nearest.alias("near"))
 
 
 def _bare(key: Column) -> Column:

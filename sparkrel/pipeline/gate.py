@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import functions as F
 
 from sparkrel.config import GateSettings
-from sparkrel.graph.encoded import Graph, Shape, constant_list
+from sparkrel.graph.encoded import Graph, Shape
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, held_out, load, training_scorer
 from sparkrel.pipeline.starts import never_trained_on
@@ -105,12 +105,11 @@ def _shrinkage(before: Shape, after: Shape, settings: GateSettings) -> list[str]
 def _turnover(before: Graph, after: Graph, settings: GateSettings) -> list[str]:
     """By a sample of the published triples. A blank node has a new key in each file, so it can't be followed."""
     with after.cluster.scope() as scratch:
-        after, names = replace(after, cluster=scratch), constant_list(before.shape.names, "string")
+        after = replace(after, cluster=scratch)
         sample = before.links.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(before.shape.links)) < SAMPLED_TRIPLES)
-        keys = before.with_keys(sample, subject="s", object="o").select(
-            "subject", names[F.col("p")].alias("predicate"), "object"
-        )
-        old = after.encode(keys.where(~F.col("subject").startswith("_:") & ~F.col("object").startswith("_:")))
+        keys = before.decode(sample).select("subject", "predicate", "object")
+        followed = keys.where(~F.col("subject").startswith("_:") & ~F.col("object").startswith("_:"))
+        old = scratch.keep(after.encode(followed))
         marked = after.lacking(old).withColumn("gone", F.lit(1)).unionByName(old.withColumn("gone", F.lit(0)))
         sums = marked.groupBy("predicate").agg(F.sum("gone"), F.sum(1 - F.col("gone")))
         counts = {key: (gone, sampled) for key, gone, sampled in sums.collect()}

@@ -49,9 +49,8 @@ class Job:
         for name, value in self.settings.given().items():
             if name.startswith(TRAINING_ONLY) and value not in (None, trained_with.get(name)):
                 log.warning("%s has no effect: run %s was trained with %r", name, run.run_id, trained_with.get(name))
-        return replace(
-            self, settings=run.settings_with(self.settings), predicates=lambda: set(load_shape(self.store, run).names)
-        )
+        predicates = cache(lambda: set(load_shape(self.store, run).names))
+        return replace(self, settings=run.settings_with(self.settings), predicates=predicates)
 
     def beside(self, input: Triples) -> "Job":
         rows = input.rows.select("predicate").distinct().limit(MAX_PREDICATES)

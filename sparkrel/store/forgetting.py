@@ -82,9 +82,9 @@ def forget(cluster: Cluster, store: Store, given: DataFrame) -> dict[str, Any]:
 def _held_keys(store: Store, outputs: list[Table]) -> DataFrame:
     """key, with repeats. The published tables hold no entity that their run lacks."""
     tables = [*(store[name] for name in ("run_entities", "triples", "run_requests")), *outputs]
-    held = [table.read() for table in tables if table.exists()]
+    held = [(table.read(), table.is_output) for table in tables if table.exists()]
     empty = store.spark.range(0).select(F.lit("").alias("key"))
-    return reduce(DataFrame.union, (rows.select(F.explode(strings_of(rows))) for rows in held), empty)
+    return reduce(DataFrame.union, (rows.select(F.explode(strings_of(rows, kind))) for rows, kind in held), empty)
 
 
 def _looked_up(store: Store, given: DataFrame, outputs: list[Table]) -> DataFrame:
@@ -136,7 +136,7 @@ def _erase(cluster: Cluster, store: Store, keys: DataFrame, outputs: list[Table]
         cleaners["run_triples"] = partial(_unlinked, ids=ids, ends="so")
         cleaners["run_literals"] = partial(_unlinked, ids=ids, ends="s")
     work = [(store[name], clean) for name, clean in cleaners.items() if store[name].exists()]
-    work += [(table, partial(without_mentions, keys=shown, explanations=True)) for table in outputs]
+    work += [(table, partial(without_mentions, keys=shown, explanations=True, is_output=True)) for table in outputs]
     side_by_side(partial(_clean, table, clean) for table, clean in work)
     # Last comes `run_entities`: a repeated call needs its keys to find the ids.
     if erased is not None:

@@ -27,7 +27,7 @@ DELTAS_HOURS = 168
 def retention_properties(table: Table, hours: int) -> dict[str, str]:
     """Delta forgets when a file was replaced after the table's own retention, so that must be at least `hours`."""
     properties = table.properties()
-    if _owners_hours(table) >= hours or (hours <= DELTAS_HOURS and RETENTION not in properties):
+    if _owners_hours(table.spark, properties) >= hours or (hours <= DELTAS_HOURS and RETENTION not in properties):
         return {}
     wanted = f"interval {max(hours, DELTAS_HOURS)} hours"
     # Delta refuses to keep files for longer than the log that names them.
@@ -63,9 +63,10 @@ def _in_each(store: Store, names: Iterable[str], mode: str, hours: int) -> None:
 
 
 def _vacuum(table: Table, mode: str, hours: int) -> None:
+    retained = max(hours, _owners_hours(table.spark, table.properties()))
     try:
         with _silent_scala(table.spark):
-            table.spark.sql(f"VACUUM {table.identifier} {mode} RETAIN {max(hours, _owners_hours(table))} HOURS")
+            table.spark.sql(f"VACUUM {table.identifier} {mode} RETAIN {retained} HOURS")
     except (PySparkException, Py4JJavaError) as error:
         if mode and (isinstance(error, ParseException) or "DELTA_CANNOT_VACUUM_LITE" in str(error)):
             # LITE needs Delta 3.3, and a log that reaches back to the last vacuum, which a full one restores.
@@ -76,12 +77,11 @@ def _vacuum(table: Table, mode: str, hours: int) -> None:
             raise
 
 
-def _owners_hours(table: Table) -> float:
-    """The retention that the table's owner set, or 0."""
-    properties = table.properties()
+def _owners_hours(spark: SparkSession, properties: dict[str, str]) -> float:
+    """The retention that a table's owner set, or 0."""
     if properties.get(RETENTION) in (None, properties.get(OWN_RETENTION)):
         return 0
-    return _hours(table.spark, properties[RETENTION])
+    return _hours(spark, properties[RETENTION])
 
 
 def _hours(spark: SparkSession, interval: str) -> float:

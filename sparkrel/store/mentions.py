@@ -1,6 +1,5 @@
 """Finds the rows that name an entity, in tables of any shape."""
 
-from collections.abc import Collection
 from functools import reduce
 from operator import or_
 
@@ -11,14 +10,17 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructTy
 from sparkrel.places import quoted
 
 # The strings in these columns are no entities, even if one is spelt like them.
-NOT_ENTITIES = ("run_id", "predicate", "predicates", "predicted", "object_kind", "flag", "kind", "datatype", "language")
+NOT_ENTITIES = ("run_id", "predicate", "predicates")
+# These hold no entities in the store's own tables. In an --output, SQL may have named any column so.
+LABELS = (*NOT_ENTITIES, "predicted", "object_kind", "flag", "kind", "datatype", "language")
 # What stands before and after a key in a rule or an explanation.
 AROUND_KEYS = (("(", ", "), (", ", ")"), ("\0", " resembles "), (" resembles ", ", and "), ("its subclass ", ", by "))
 EXPLANATION = " ← | resembles |^its subclass "
 
 
-def strings_of(rows: DataFrame, skipped: Collection[str] = NOT_ENTITIES) -> Column:
-    """All of a row's strings as one array, however deeply they are nested."""
+def strings_of(rows: DataFrame, is_output: bool) -> Column:
+    """All of a row's strings that could be keys, as one array, however deeply they are nested."""
+    skipped = NOT_ENTITIES if is_output else LABELS
 
     def within(value: Column, kind: DataType) -> Column:
         if isinstance(kind, StructType):
@@ -40,9 +42,9 @@ def strings_of(rows: DataFrame, skipped: Collection[str] = NOT_ENTITIES) -> Colu
     )
 
 
-def without_mentions(rows: DataFrame, keys: DataFrame, explanations: bool) -> DataFrame:
+def without_mentions(rows: DataFrame, keys: DataFrame, explanations: bool, is_output: bool = False) -> DataFrame:
     """The rows in which no string is one of the keys, nor, if asked, a rule or an explanation that cites one."""
-    strings = F.explode(strings_of(rows))
+    strings = F.explode(strings_of(rows, is_output))
     naming = F.broadcast(keys.select("key"))
     if explanations:
         texts = rows.select(strings.alias("text")).where(F.col("text").rlike(EXPLANATION)).distinct()
@@ -52,6 +54,6 @@ def without_mentions(rows: DataFrame, keys: DataFrame, explanations: bool) -> Da
         )
         naming = naming.union(texts.join(naming, F.col("text").contains(F.col("key")) & cites, "semi"))
     # Equal rows share their fate, so a digest of a row's strings can stand for it.
-    digest = F.sha2(F.to_json(strings_of(rows)), 256)
+    digest = F.sha2(F.to_json(strings_of(rows, is_output)), 256)
     named = rows.select(digest.alias("sparkrel_row"), strings.alias("key")).join(naming, "key", "semi")
     return rows.join(named.select("sparkrel_row"), digest == F.col("sparkrel_row"), "anti")

@@ -23,7 +23,17 @@ from sparkrel.sources.dialect import (
     sniff,
     split,
 )
-from sparkrel.sources.lines import HEAD_LINES, LINES, Row, as_batches, head_of, read_lines
+from sparkrel.sources.lines import (
+    BLANKS,
+    HEAD_LINES,
+    LINES,
+    Row,
+    as_batches,
+    has_more_than,
+    head_of,
+    on_all_cores,
+    read_lines,
+)
 from sparkrel.sources.rdf import parse_statements
 from sparkrel.sources.records import Records, whole_number
 
@@ -45,9 +55,11 @@ def read_delimited(files: list[Place], reading: Reading) -> DataFrame:
 
 def read_fields(files: Mapping[Place, str], separator: str, width: int) -> DataFrame:
     """LINES with their `fields`, where a line is a whole record."""
-    lines = read_lines(files)
+    lines = read_lines(files, keep_blank=True)
     if not lines.where(F.col("text").contains('"') & F.isnull(_parsed(separator, width))).isEmpty():
-        lines = _joined(read_lines(files, keep_blank=True), separator)
+        lines = _joined(lines, separator)
+    else:
+        lines = on_all_cores(lines, files)
     text, parsed = F.col("text"), F.col("parsed")
     bare = F.split(text, f"\\{separator}" if separator in ".$|()[{^?*+\\" else separator)
     # Two lone quotes in one row of a TSV don't make a field that holds tabs.
@@ -56,7 +68,7 @@ def read_fields(files: Mapping[Place, str], separator: str, width: int) -> DataF
     fields = F.when(parsed.isNotNull() & ~lone_quotes, parsed).when(
         padded, F.transform(bare, lambda field: F.trim(field))
     )
-    lines = lines.where(F.btrim(text, F.lit(f' \t\x1a"{separator}')) != "")
+    lines = lines.where(has_more_than(f'{BLANKS}"{separator}'))
     lines = lines.withColumn("parsed", F.when(text.contains('"'), _parsed(separator, width)))
     return lines.withColumn("fields", fields.otherwise(bare)).drop("parsed")
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from sparkrel.errors import InputError
 from sparkrel.places import Place, quoted
 from sparkrel.sources.columns import KEYS, Reading, plain
-from sparkrel.sources.lines import head_of, read_lines
+from sparkrel.sources.lines import head_of, on_all_cores, read_lines
 from sparkrel.sources.records import Records, whole_number
 
 # Writers leave out what a row lacks, so these may first occur anywhere.
@@ -27,7 +27,9 @@ def read_json_lines(files: list[Place], reading: Reading) -> DataFrame:
     by_plain_name |= {plain(name): by_plain_name.get(plain(name), name) for name in (*OPTIONAL, *KEYS * (not sample))}
     names, where = list(by_plain_name.values())[:MAX_COLUMNS], str(files[0])
     places = reading.require_key_places(names, where)
-    rows = read_lines(encodings).withColumn("entries", F.map_entries(F.from_json("text", "map<string,string>")))
+    rows = on_all_cores(read_lines(encodings), files).withColumn(
+        "entries", F.map_entries(F.from_json("text", "map<string,string>"))
+    )
 
     def text(place: int) -> Column:
         return F.get(F.filter("entries", lambda entry: F.lower(entry["key"]) == names[place].lower()), 0)["value"]

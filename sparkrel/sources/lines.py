@@ -1,7 +1,7 @@
 """Text files as lines, and files that one task must read whole as streams."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import islice
@@ -21,6 +21,8 @@ MAX_LINE_BYTES = 8 << 20
 MAX_WHOLE_BYTES = 1 << 30
 LEAST_HEAD_BYTES = 1 << 16
 HEAD_LINES = 20_000
+SPREAD_BYTES = 1 << 20
+BLANKS = " \t\x1a"
 UTF8 = "utf_8"
 ENCODINGS = [UTF8, "utf_16", "cp1252"]
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -67,7 +69,20 @@ def read_lines(files: Mapping[Place, str], keep_blank: bool = False) -> DataFram
         for (encoding, by_spark), alike in groups.items()
     )
     lines = reduce(DataFrame.union, parts)
-    return lines if keep_blank else lines.where(F.btrim("text", F.lit(" \t\x1a")) != "")
+    return lines if keep_blank else lines.where(has_more_than(BLANKS))
+
+
+def has_more_than(characters: str) -> Column:
+    """Trimming is slow, and most lines show at their start that they needn't be."""
+    text = F.col("text")
+    return ~text.substr(1, 1).isin("", *characters) | (F.btrim(text, F.lit(characters)) != "")
+
+
+def on_all_cores(lines: DataFrame, files: Collection[Place]) -> DataFrame:
+    """A compressed file is one task, and parsing is much slower than reading."""
+    cores = lines.sparkSession.sparkContext.defaultParallelism
+    few = len(files) < cores and sum(file.size() for file in files) > SPREAD_BYTES
+    return lines.repartition(cores, "text") if few and lines.rdd.getNumPartitions() < cores else lines
 
 
 def read_whole(

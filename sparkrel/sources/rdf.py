@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkrel.places import Place
 from sparkrel.sources.columns import ORIGIN, TRIPLE
-from sparkrel.sources.lines import UTF8, Row, as_batches, head_of, read_lines, read_whole
+from sparkrel.sources.lines import UTF8, Row, as_batches, head_of, on_all_cores, read_lines, read_whole
 from sparkrel.transport import settle_worker
 
 SCHEMA = pa.schema(dict.fromkeys((*TRIPLE, *ORIGIN), pa.string()))
@@ -34,10 +34,7 @@ def read_rdf(files: list[Place], syntax: str) -> DataFrame:
         return read_whole(files, partial(_parse_document, syntax), SCHEMA, limited)
     # This refuses a file that is no text before a task holds all of it as one line.
     head_of(files[0], len(files))
-    lines = read_lines(dict.fromkeys(files, UTF8))
-    # A gzip file is one task, and parsing is much slower than reading.
-    cores = files[0].spark.sparkContext.defaultParallelism
-    return parse_statements(lines.repartition(cores) if lines.rdd.getNumPartitions() < cores else lines, syntax)
+    return parse_statements(on_all_cores(read_lines(dict.fromkeys(files, UTF8)), files), syntax)
 
 
 def parse_statements(lines: DataFrame, syntax: str) -> DataFrame:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, Columns, Tally, clear, enter, find, group_by, kernel, new_tally, row_of, spans
+from sparkrel.arrays import Array, Columns, Tally, clear, draw, enter, find, group_by, kernel, new_tally, row_of, spans
 from sparkrel.graph.adjacency import Adjacency, holds
 from sparkrel.rules.ruleset import MAX_LENGTH, MIN_SUPPORT, SMOOTHING, Rules
 from sparkrel.rules.walk import MAX_FAN_OUT, RULE_STEPS, follow, new_paths
@@ -14,6 +14,8 @@ PREFIXES = 4096
 BODIES_SEEN = 1 << 18
 MIN_CONFIDENCE = 0.003
 STEP_BITS = 20
+# A rule that has walked this many edges has cases enough for its confidence, and sees no more queries.
+COUNTED_STEPS = 300_000
 
 
 class Bodies(NamedTuple):
@@ -61,10 +63,11 @@ def find_bodies(queries: Columns, graph: Adjacency, max_length: int, per_head: i
 
 def count_bodies(found: Bodies, graph: Adjacency, per_head: int) -> Rules:
     """Confidence is support / (SMOOTHING + distinct body pairs whose first entity has the head slice)."""
-    pairs, support = np.zeros((2, len(found.heads)), np.int64)
-    ends = new_tally(2 * RULE_STEPS)
-    entities, slices = found.queries["entity"], found.queries["slice"]
-    _count(graph, entities, slices, found.ranges(), found.bodies, *new_paths(), ends, pairs, support)
+    counts = pairs, support, _ = np.zeros((3, len(found.heads)), np.int64)
+    # In random order, so that a rule which stops early has seen a fair sample.
+    order = np.argsort(draw(4, found.queries["entity"], found.queries["slice"]))
+    queries = (column[order] for column in (found.queries["entity"], found.queries["slice"], found.ranges()))
+    _count(graph, *queries, found.bodies, *new_paths(), new_tally(2 * RULE_STEPS), *counts)
     confidence = (support / (SMOOTHING + pairs)).astype(np.float32)
     rules = Rules(found.heads, found.bodies, np.full((len(pairs), 2), -1), support, confidence)
     rules = Rules.joined([rules.take((support >= MIN_SUPPORT) & (confidence >= MIN_CONFIDENCE))])
@@ -164,11 +167,15 @@ def _count(
     ends: Tally,
     pairs: Array,
     support: Array,
+    steps: Array,
 ) -> None:
     for query in range(len(entities)):
         row = row_of(graph.ids, entities[query])
         for rule in range(ranges[query, 0], ranges[query, 1]):
-            count, _ = follow(graph, entities[query], row, bodies[rule], paths, chances)
+            if steps[rule] >= COUNTED_STEPS:
+                continue
+            count, walked = follow(graph, entities[query], row, bodies[rule], paths, chances)
+            steps[rule] += walked
             for path in range(count):
                 size = ends.size[0]
                 if enter(ends, paths[path, 0]) == size:

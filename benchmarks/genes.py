@@ -19,10 +19,19 @@ def main(store):
     print(
         {
             name: summary.get(name)
-            for name in ("triples", "rank", "iterations", "queries", "predictions", "index_recall")
+            for name in (
+                "triples",
+                "rank",
+                "iterations",
+                "queries",
+                "predictions",
+                "expected_true",
+                "index_probes",
+                "index_recall",
+            )
         }
     )
-    print(answer, {scorer: valid[scorer]["mrr"] for scorer in valid}, summary["gate"])
+    print(answer, {scorer: valid[scorer]["mrr"] for scorer in valid}, valid["model"], summary["gate"])
     return not answer.likely
 
 

@@ -62,12 +62,13 @@ class Meter(logging.Handler):
 
     def _sample(self):
         driver = psutil.Process()
-        while not self._done.wait(0.5):
+        while not self._done.wait(2):
             with suppress(psutil.Error):
-                sizes = [(child.memory_info().rss, child.exe()) for child in driver.children(recursive=True)]
+                # A page that several processes map is shared out among them.
+                sizes = [(child.memory_full_info().pss, child.exe()) for child in driver.children(recursive=True)]
                 # A process that the JVM is just starting shares its memory, which must count once.
                 jvm = max((size for size, program in sizes if program.endswith("java")), default=0)
                 workers = [size for size, program in sizes if "python" in program]
-                own = driver.memory_info().rss
+                own = driver.memory_full_info().pss
                 now = own + jvm + sum(workers), own, max(workers, default=0), self._disk()
                 self._peaks = dict(zip(SIZES, map(max, self._peaks.values(), now), strict=True))

@@ -19,12 +19,14 @@ from sparkrel.config import EngineSettings, HoldoutSettings, ModelSettings, Sett
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import choose_model, plan_layout
 from sparkrel.engine.trainer import Trainer
+from sparkrel.engine.waves import in_waves
 from sparkrel.graph.encoded import both_ways
 from sparkrel.graph.holdout import Holdout
 from sparkrel.graph.ids import encode
 from sparkrel.models import MODELS
 from sparkrel.pipeline.scoring import Trained, training_scorer
 from sparkrel.ranking.knowledge import Knowledge
+from sparkrel.ranking.scorer import _question
 from sparkrel.sources.columns import Reading
 from sparkrel.sources.reader import read_triples
 from sparkrel.synthetic.planted import Planted
@@ -124,6 +126,18 @@ def mllib(graph, rank):
     return (three - one) / 2, top
 
 
+def latent_top_10(scorer, rows, count, probes):
+    """Finds each query's best unknown answers by latent score alone."""
+    with scorer.cluster.scope() as scope:
+        shared = scope.share(scorer.knowledge)
+
+        def work(batches):
+            ask = lambda queries, view: _question(queries, view, shared.value)  # noqa: E731
+            return scorer.search.top(scorer._start(batches), ask, 10, probes, lambda _, best, __: best.ids)
+
+        assert in_waves(scope, rows, count, (scorer.graph, scorer.vectors), work).values().map(len).sum() == count
+
+
 def our_top_10(trained):
     """Without known answers, which MLlib doesn't filter out."""
     graph = trained.graph
@@ -132,8 +146,7 @@ def our_top_10(trained):
     count, rows = queries.count(), columns_of(queries)
 
     def search():
-        with graph.cluster.scope() as scope:
-            assert scorer.latent_top(scope, rows, count, 10, indexed=False).values().map(len).sum() == count
+        latent_top_10(scorer, rows, count, 0)
 
     return statistics.median([timed(search)[0] for _ in range(4)][1:])
 

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 import sparkrel
 from benchmarks.common import Targets
-from benchmarks.peers import timed
+from benchmarks.peers import latent_top_10, timed
 from sparkrel import session
 from sparkrel.config import Settings
 from sparkrel.graph.encoded import both_ways
@@ -21,20 +21,20 @@ ONE_QUERY_IN = 150
 
 
 def index(store, check):
-    with open_job(session.start(), store, Settings()) as job:
+    with open_job(session.start(), store, Settings(), True) as job:
         trained = load(job, find_run(job.store, None))
         queries = both_ways(trained.graph.triples).select("entity", "slice")
         queries = queries.where(F.pmod(F.xxhash64("entity", "slice"), F.lit(ONE_QUERY_IN)) == 0).distinct()
         rows = job.cluster.keep(columns_of(queries))
         count = rows.values().map(lambda columns: len(columns["entity"])).sum()
         scorer, seconds, mrr = training_scorer(trained, job.settings), {}, {}
-        built, _ = timed(lambda: scorer.search.index.shards.count())
+        built, _ = timed(lambda: scorer.search.index)
         for method in ("exact", "indexed"):
             # Set in place, so that the index is built once.
             object.__setattr__(scorer.search, "method", method)
             mrr[method] = headline(evaluate(scorer, trained.graph, held_out(trained), "valid"))["valid"]["model"]["mrr"]
-            started = time.perf_counter()
-            assert scorer.latent_top(job.cluster, rows, count, 10, method == "indexed").values().map(len).sum() == count
+            probes, started = scorer.effort_for(rows, count).probes, time.perf_counter()
+            latent_top_10(scorer, rows, count, probes)
             seconds[method] = time.perf_counter() - started
     times = f"{seconds['exact']:.1f} s exact over {seconds['indexed']:.1f} s indexed, built in {built:.1f} s"
     check(f"top 10 for {count:,} queries: {times}", seconds["exact"] / seconds["indexed"], least=10)
@@ -42,9 +42,7 @@ def index(store, check):
 
 
 def defaults(store, check):
-    seconds, result = timed(
-        lambda: sparkrel.publish(store, settings={"predict.max_queries": Settings().predict.max_queries})
-    )
+    seconds, result = timed(lambda: sparkrel.publish(store, settings={"predict.max_queries": 2_000_000}))
     check(
         f"seconds to publish {result.summary['predictions']:,} rows for {result.summary['queries']:,} queries", seconds
     )

@@ -14,6 +14,8 @@ RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 RDFS = "http://www.w3.org/2000/01/rdf-schema#"
 OWL = "http://www.w3.org/2002/07/owl#"
 
+LEAST_BROADCAST_MB, MOST_BROADCAST_MB = 256, 1800
+
 SHORTCUTS = {
     "columns": "input.columns",
     "predicate": "input.predicate",
@@ -101,8 +103,11 @@ class RankerSettings(Section):
 class PredictSettings(Section):
     top_k: int = Field(default=10, ge=1, le=1000)
     predicates: tuple[str, ...] | None = None
-    max_queries: int = Field(default=2_000_000, ge=1)
+    max_queries: int | None = Field(default=None, ge=1)
     min_probability: float = Field(default=0.01, ge=0, le=1)
+
+    def query_budget(self, triples: int) -> int:
+        return self.max_queries or max(2_000_000, triples // 100)
 
 
 class AnalysisSettings(Section):
@@ -131,7 +136,8 @@ class StoreSettings(Section):
 
 class EngineSettings(Section):
     blocks: int | None = Field(default=None, ge=1, le=100_000)
-    broadcast_mb: float = Field(default=256, ge=0, le=1800)
+    # Unless it is given, a command raises it to what the memory at hand allows.
+    broadcast_mb: float = Field(default=LEAST_BROADCAST_MB, ge=0, le=MOST_BROADCAST_MB)
     search: Literal["auto", "exact", "indexed"] = "auto"
 
 
@@ -182,6 +188,12 @@ def resolve(config: str | Path | None = None, settings: Mapping[str, Any] | None
     if len(chosen.input.columns or ()) == 2 and not chosen.input.predicate:
         raise InputError("--columns needs three names, or two and --predicate NAME for an edge list.")
     return chosen
+
+
+def with_broadcast_bytes(settings: Settings, size: float) -> Settings:
+    """Unless the settings have a budget of their own."""
+    budget = min(max(int(size) >> 20, LEAST_BROADCAST_MB), MOST_BROADCAST_MB)
+    return Settings().changed({"engine.broadcast_mb": budget}).changed(settings.given())
 
 
 def _read_file(path: str | Path) -> dict[str, Any]:

@@ -58,6 +58,8 @@ def _show_summary(summary: dict[str, Any]) -> None:
             )
         if "default_query_coverage" in model:
             lines["coverage"] = f"the default queries ask for {model['default_query_coverage']:.0%} of held-out facts"
+        if "publication_recall" in model:
+            lines["coverage"] += f", and their answers hold {model['publication_recall']:.0%}"
     for stage, cost in summary.get("stages", {}).items():
         lines[f"  {stage}"] = f"{cost['seconds']:,} s, {cost['shuffle_gib']:,} GiB shuffled"
     for name, text in lines.items():

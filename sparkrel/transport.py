@@ -17,16 +17,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, Broadcast, SparkContext, StorageLevel, inheritable_thread_target
+from pyspark import RDD, SparkContext, StorageLevel, inheritable_thread_target
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkrel.arrays import Columns, group_by, parts_needed, select
+from sparkrel.broadcasts import Shared
 
 T = TypeVar("T")
 
 PARCEL_BYTES = 64 << 20
+# What one job may return. Spark's default limit is four times this.
+RESULT_BYTES = 256 << 20
 
 
 class Cluster(ExitStack):
@@ -43,9 +46,9 @@ class Cluster(ExitStack):
         """A nested scope, which can close before this one."""
         return self.enter_context(Cluster(self.spark))
 
-    def share(self, value: T) -> Broadcast[T]:
-        shared = self.context.broadcast(value)
-        self.callback(shared.destroy)
+    def share(self, value: T) -> Shared[T]:
+        shared = Shared(self.context, value)
+        self.callback(shared.broadcast.destroy)
         return shared
 
     def keep(self, data: T) -> T:
@@ -74,6 +77,16 @@ class Cluster(ExitStack):
         arrived._jrdd_deserializer = self.context.serializer
         self.callback(arrived.cleanShuffleDependencies)
         return arrived
+
+    def stream(self, rdd: RDD, size: float) -> Iterator[Any]:
+        """Brings values of about `size` bytes in all to the driver: if that is much, a partition at a time."""
+        if size <= RESULT_BYTES:
+            yield from gather(rdd)
+            return
+        with self.scope() as scratch:
+            if not rdd.is_cached:
+                scratch.keep(rdd)._jrdd.count()
+            yield from (value for _, value in rdd.toLocalIterator(prefetchPartitions=True))
 
     def partitions(self, count: int) -> RDD:
         """Empty partitions that pair up with any others of that number."""
@@ -118,7 +131,7 @@ def messages(rdd: RDD, write: Callable[[int, list[Any]], Iterable[tuple[int, Any
     return each(rdd, write).flatMap(lambda pair: pair[1])
 
 
-def holding(rdd: RDD, shared: tuple[Broadcast[Any], ...]) -> RDD:
+def holding(rdd: RDD, shared: tuple[Shared[Any], ...]) -> RDD:
     """A Python worker drops each broadcast that its task doesn't name, and would have to load it again for the next."""
     return rdd.mapPartitions(lambda pairs, _=shared: pairs, preservesPartitioning=True)  # type: ignore[misc]
 

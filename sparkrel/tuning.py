@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from pyspark.sql import SparkSession
 
 from sparkrel.arrays import parts_needed
+from sparkrel.machine import memory_bytes
 
 PARTITION_ROWS = 2_000_000
 FEW_ROWS = 100_000
@@ -18,6 +20,8 @@ WORKING = {
     "spark.sql.sources.partitionOverwriteMode": "static",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
+    # Java never compiles a longer method, and the checks on a line of text would make one.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     # Ids and repeated keys compress so well that Spark's 128 MB make a few long tasks, which leave cores idle.
     "spark.sql.files.maxPartitionBytes": "32m",
@@ -35,6 +39,20 @@ LIGHT = {"spark.sql.codegen.wholeStage": "false", "spark.sql.adaptive.enabled": 
 # By session and key: the caller's value, and then those of the commands under way, which may end in any order.
 _layers: dict[tuple[int, str], dict[object, str | None]] = {}
 _lock = threading.Lock()
+
+
+def broadcast_bytes(spark: SparkSession) -> float:
+    """What one broadcast may take. The driver holds several copies, and an executor maps two broadcasts."""
+    context: Any = spark.sparkContext
+    conf, limits = context._jsc.sc().getConf(), [memory_bytes() / 16, context._jvm.Runtime.getRuntime().maxMemory() / 5]
+    cores = conf.getInt("spark.executor.cores", 1)
+    # This limit is shared out among the workers, each of which counts a mapped file in full, as YARN does too.
+    if for_python := conf.getSizeAsMb("spark.executor.pyspark.memory", "0"):
+        limits.append((for_python << 20) / cores / 4)
+    if context.master.split("[")[0] != "local":
+        heap, overhead = (conf.getSizeAsMb(f"spark.executor.{name}", "0") for name in ("memory", "memoryOverhead"))
+        limits += [(heap << 20) / 4, (overhead + for_python << 20) / 4 / (cores if context.master == "yarn" else 1)]
+    return min(limits)
 
 
 @contextmanager

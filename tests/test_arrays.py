@@ -60,13 +60,14 @@ def test_adjacency_keeps_every_edge_through_taking_and_joining(edges):
 @given(
     st.sets(st.tuples(st.integers(0, 9), st.integers(0, 3), st.integers(0, 9) | st.just(2**40))),
     st.lists(st.sets(st.integers(4, 9)), max_size=5),
+    st.sampled_from([0, 0.5, 9]),
 )
-def test_a_prefix_stays_whole_whatever_rows_follow_it_in_turn(edges, deliveries):
+def test_a_prefix_stays_whole_whatever_rows_follow_it_in_turn(edges, deliveries, room):
     def rows(ids):
         columns = np.array([edge for edge in edges if edge[0] in ids], np.int64).reshape(-1, 3).T
         return Adjacency.of(np.array(sorted(ids), np.int64), dict(zip(NO_EDGES, columns, strict=True)))
 
-    prefix = Prefix(rows(range(4)))
+    prefix = Prefix(rows(range(4)), room)
     for ids in deliveries:
         np.testing.assert_equal(prefix.followed_by(rows(ids)), rows({*range(4), *ids}))
         np.testing.assert_equal(prefix.rows, rows(range(4)))

@@ -58,6 +58,15 @@ def test_few_cases_support_little_however_sure_the_networks_are():
     )
 
 
+def test_the_sure_cases_of_a_slice_do_not_vouch_for_an_entity_that_is_unsuited_to_its_role():
+    # As when all customers have a city, and a product scores like a customer whose city was held out.
+    strata = (np.arange(200) >= 190).astype(int)
+    examples = cases(np.where(strata, 0, 1 / LABELLED), strata, np.zeros((200, 1)))
+    suited, unsuited = count_cases(np.ones(200), examples, LABELLED, 1).ceilings
+    assert suited > 1
+    assert unsuited < 0.02
+
+
 def test_another_missing_rate_rescales_the_chances_as_the_count_of_unseen_facts(fitted):
     # Of 100 true cases, 70 were missing at a rate of 0.1. At 0.2 the odds are 2.25 times as high, so 157.5 are.
     more = fitted[0].assuming(0.2, 0.1)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from pyspark.sql import SparkSession
 
 import sparkrel
 from sparkrel import display, tuning
@@ -159,6 +160,17 @@ def test_a_seed_reproduces_a_run_whatever_the_test_triples_and_the_session_is_le
     assert held_out[0] == held_out[1] != held_out[2]
     known = [row["value"] for row in rows_of(tmp_path / "a" / "metrics") if row["metric"] == "already_known_triples"]
     assert known == [50]
+
+
+@pytest.mark.parametrize("place", [{"valid": "table:held"}, {"exclude": ["a.tsv", "table:known"]}])
+def test_a_catalog_table_anywhere_in_a_call_gets_a_lasting_catalog(monkeypatch, place):
+    def stop(builder):
+        raise InterruptedError(builder._options.get("spark.sql.catalogImplementation"))
+
+    monkeypatch.setattr(SparkSession, "getActiveSession", lambda: None)
+    monkeypatch.setattr(SparkSession.Builder, "getOrCreate", stop)
+    with pytest.raises(InterruptedError, match="hive"):
+        sparkrel.run("facts.tsv", "store", **place)
 
 
 def test_flags_override_pairs_which_override_the_file(tmp_path):

@@ -1,3 +1,4 @@
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ from sparkrel.engine.layout import choose_model, plan_layout
 from sparkrel.machine import memory_bytes
 from sparkrel.pipeline import planning
 from sparkrel.pipeline.costs import Workload
+from sparkrel.progress import Work
 from sparkrel.synthetic.people import save, true_facts
 from tests.helpers import command, encoded, frame
 
@@ -57,6 +59,15 @@ def test_a_run_that_cannot_fit_is_refused_with_the_remedy_before_it_stores_anyth
     with pytest.raises(sparkrel.InputError, match=r"scratch disk.*SPARK_LOCAL_DIRS"):
         sparkrel.run(triples, tmp_path / "store")
     assert not (tmp_path / "store").exists()
+
+
+def test_progress_gives_the_share_that_is_done_and_the_time_left(monkeypatch):
+    work = Work(1_000_000, 8, started=0)
+    assert str(work) == "0% of 1,000,000 queries"
+    for now in (40, 100):
+        monkeypatch.setattr(time, "perf_counter", lambda now=now: now)
+        work.advance()
+    assert str(work) == "25% of 1,000,000 queries, about 5 min left"
 
 
 @pytest.mark.parametrize(

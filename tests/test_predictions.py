@@ -1,6 +1,7 @@
 """What a default run on the demo graph publishes, checked through readers that share no code with it."""
 
 import re
+import shutil
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from deltalake import DeltaTable
 
 import sparkrel
+from sparkrel.ranking import default_queries, scorer
 from sparkrel.synthetic.people import COUNTRIES
 from tests.helpers import files_of, frame, rows_of, triple
 
@@ -184,6 +186,44 @@ def test_the_index_finds_nearly_the_same_answers_as_exact_search(spark, people):
         return {row.scorer: row.value for row in rows.where("predicate IS NULL AND metric = 'mrr'").collect()}
 
     assert mrr(search="indexed", broadcast_mb=0.03) == pytest.approx(mrr(search="exact"), abs=0.01)
+
+
+def share_kept(rows, of):
+    """Of the probability, or of the rows if they have none."""
+    kept = {(*triple(row), row["predicted"]) for row in rows}
+    weights = [row["probability"] or 1 for row in of]
+    return np.average([(*triple(row), row["predicted"]) in kept for row in of], weights=weights)
+
+
+def test_the_search_probes_until_it_finds_95_percent_of_what_exact_search_would(spark, people, tmp_path, monkeypatch):
+    # Without rules, which would find the likely answers anyway.
+    settings = {"model.rank": 16, "model.iterations": 2, "ranker.enabled": False, "gate.enabled": False}
+    sparkrel.run(frame(spark, people.known), tmp_path, settings=settings)
+    exact = rows_of(tmp_path / "predictions")
+    monkeypatch.setattr(scorer, "LEAST_PROBES", 1)
+    monkeypatch.setattr("sparkrel.transport.RESULT_BYTES", 0)
+    summary = sparkrel.publish(tmp_path, settings={"engine.search": "indexed"}).summary
+    assert summary["index_probes"] > 1
+    assert summary["index_recall"] >= 0.95
+    assert share_kept(rows_of(tmp_path / "predictions"), exact) == pytest.approx(summary["index_recall"], abs=0.02)
+
+
+def test_a_pilot_leaves_out_many_queries_and_few_facts(people, predictions, tmp_path, monkeypatch):
+    monkeypatch.setattr(default_queries, "PILOT_FROM", 0)
+    store = shutil.copytree(people.store, tmp_path / "store")
+    summary, rows = sparkrel.publish(store).summary, rows_of(store / "predictions")
+    assert summary["queries"] < 0.8 * people.result.summary["queries"]
+    assert share_kept(rows, predictions) > 0.98
+
+
+def test_the_run_knows_how_many_rows_are_true_and_how_many_missing_facts_they_hold(people, predictions):
+    summary, withheld = people.result.summary, set(people.withheld)
+    assert summary["expected_true"] == round(sum(row["probability"] for row in predictions))
+    # The run assumes one missing fact for every nine that it has, and this graph lacks a few more.
+    expected = summary["expected_true"] * 9 * len(withheld) / len(people.known)
+    assert expected == pytest.approx(sum(triple(row) in withheld for row in predictions), rel=0.15)
+    held = len(withheld & set(map(triple, predictions))) / len(withheld)
+    assert summary["metrics"]["valid"]["model"]["publication_recall"] == pytest.approx(held, abs=0.1)
 
 
 def test_sql_has_each_predicted_triple_once_and_changes_nothing(spark, people, predictions):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from pyspark.sql import functions as F
 
@@ -89,6 +90,34 @@ def test_results_agree_for_any_blocks_and_any_broadcast_budget(cluster, small, n
     for result in results[1:]:
         for found, expected in zip(result, results[0], strict=True):
             np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("rows", [40, 17])
+def test_rows_that_reach_the_driver_a_partition_at_a_time_give_the_same_result(cluster, small, monkeypatch, rows):
+    def iterated():
+        trainer, state = begin(cluster, small[0], "weighted", blocks=3, broadcast_mb=rows * ROW_MB)
+        state = trainer.iterate(state)
+        again = Factors.of(cluster, trainer.layout, state.factors.to_frame(cluster), trainer.layout.zeros)
+        return again.shared, state.watched_rows, state.relations
+
+    at_once = iterated()
+    for module in ("transport", "engine.trainer"):
+        monkeypatch.setattr(f"sparkrel.{module}.RESULT_BYTES", 0)
+    np.testing.assert_equal(iterated(), at_once)
+
+
+def test_workers_map_a_broadcasts_arrays_and_keep_their_writes_to_themselves(cluster):
+    value = {"odd": np.arange(3, dtype=np.int8), "none": np.empty((0, 2)), "rows": np.arange(4e6).reshape(-1, 4)}
+    shared = cluster.share(value | {"columns": value["rows"][:9].T, "strided": value["rows"][:9, ::2]})
+
+    def look(_):
+        rows = shared.value["rows"]
+        total, (mapped,) = rows.sum(), [m for m in psutil.Process().memory_maps() if m.path == shared.broadcast._path]
+        shared.value["odd"][0] = 9
+        return total, rows.ctypes.data % 64, mapped.rss >= rows.nbytes, mapped.anonymous < 1 << 20
+
+    assert cluster.context.parallelize(range(2), 2).map(look).collect() == [(value["rows"].sum(), 0, True, True)] * 2
+    np.testing.assert_equal(shared.value, value | {"columns": value["rows"][:9].T, "strided": value["rows"][:9, ::2]})
 
 
 def test_lfm_gives_a_like_result_for_any_broadcast_budget_also_with_hubs(cluster, small):

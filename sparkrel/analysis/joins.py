@@ -19,7 +19,7 @@ from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, full_scorer
 from sparkrel.pipeline.wording import MAX_BELIEF, belief
 from sparkrel.ranking.candidates import LATENT_DEPTH
-from sparkrel.ranking.gaps import default_queries
+from sparkrel.ranking.default_queries import default_queries
 from sparkrel.transport import columns_of, one_row
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,8 @@ def answer(job: Job, trained: Trained, query: Query, excluded: DataFrame | None)
 class _Facts:
     def __init__(self, job: Job, trained: Trained, excluded: DataFrame | None) -> None:
         self._graph, self._scorer = trained.graph, full_scorer(trained, job.settings, excluded)
-        self._budget, self._belief = job.settings.predict.max_queries, belief(trained.knowledge)
+        self._settings, self._belief = job.settings.predict, belief(trained.knowledge)
+        self._budget = self._settings.query_budget(self._graph.shape.links)
         self._sizing = job.sizing
         self._excluded = None if excluded is None else self._graph.encode(excluded).select("s", "p", "o")
 
@@ -91,9 +92,7 @@ class _Facts:
         scorer, shape = self._scorer, self._graph.shape
         if not bound:
             wanted = wanted_slices(shape, [shape.names[p]])
-            queries, count, _ = default_queries(
-                scorer.cluster, scorer.shards, scorer.knowledge.statistics, wanted, self._budget
-            )
+            queries, count, _ = default_queries(scorer, wanted, self._settings)
         else:
             values = bindings.groupBy(*(F.col(name).alias(end) for end, name in bound.items())).agg(
                 F.max("belief").alias("best")

@@ -17,6 +17,7 @@ from sparkrel.graph.encoded import Graph, constant_list, joinable, spellings
 from sparkrel.graph.spelling import near_keys
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Opened
+from sparkrel.ranking.index import PROBES
 from sparkrel.ranking.search import Search
 from sparkrel.ranking.topk import Best, Question
 from sparkrel.transport import columns_of, each
@@ -48,9 +49,9 @@ class Space:
 
         def work(batches: Batches) -> Batches:
             batches = batches.fetch(self.vectors, lambda rows, _: rows["entity"])
-            return search.top(batches, question, depth, indexed, lambda rows, best, _: then(rows["entity"], best))
+            return search.top(batches, question, depth, probes, lambda rows, best, _: then(rows["entity"], best))
 
-        search, indexed = self._search, self._search.is_indexed(count)
+        search, probes = self._search, PROBES * self._search.is_indexed(count)
         return in_waves(search.cluster, columns_of(entities), count, (self.vectors,), work, max(1, depth / 64))
 
 

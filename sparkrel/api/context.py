@@ -57,7 +57,12 @@ def working(store: Place, options: dict[str, Any], *places: Source | None, settl
 
 @contextmanager
 def asking(
-    store: Place, options: dict[str, Any], run: str | None, output: Place | None, overwrite: bool, *places: Source | None
+    store: Place,
+    options: dict[str, Any],
+    run: str | None,
+    output: Place | None,
+    overwrite: bool,
+    *places: Source | None,
 ) -> Iterator[tuple[Job, Run, Table | None]]:
     with working(store, options, output, *places) as job:
         job.sizing.expect(0)

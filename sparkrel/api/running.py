@@ -3,6 +3,7 @@
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from sparkrel import config
 from sparkrel.api.context import Place, Result, working
 from sparkrel.errors import InputError
 from sparkrel.pipeline import planning, publishing, training
@@ -86,6 +87,7 @@ def plan(
         raise InputError("Give either --input, or --size for a typical graph of that many triples.")
     if any(amount is not None and not 0 < amount < 1e6 for amount in (executors, cores, memory)):
         raise InputError("--executors, --cores and --memory (GiB) must be above 0 and below a million.")
+    given = config.resolve(**{name: value for name, value in options.items() if name != "spark"})
     with TemporaryDirectory() as empty, working(store or f"file:{empty}", options, input, queries) as job:
         machines = (
             planning.Machines(executors or 1, cores or 4)
@@ -100,4 +102,5 @@ def plan(
                 graph = planning.survey(training.modelled_triples(job, job.read_input(input).require_links()))
         asked = None if queries is None else job.read_other(queries, open_places=True).count
         machines = machines._replace(memory=memory * 2**30) if memory else machines
-        return Result(planning.plan(*graph, asked, job.settings, machines), job.store)
+        settings = planning.settings_on(machines, given) if executors or cores or memory else job.settings
+        return Result(planning.plan(*graph, asked, settings, machines), job.store)

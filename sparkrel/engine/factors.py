@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from sparkrel.arrays import Array, Columns, windows
 from sparkrel.engine.layout import Layout
-from sparkrel.transport import PARCEL_BYTES, Cluster, columns_of, each, gather, lists, split
+from sparkrel.transport import PARCEL_BYTES, Cluster, columns_of, each, lists, split
 
 SCHEMA = pa.schema({"id": pa.int64(), "factors": pa.list_(pa.float32())})
 
@@ -39,7 +39,7 @@ class Factors:
     ) -> "Factors":
         """`within` gives the columns id and factors for a range of ids."""
         shared = fill(np.arange(layout.shared))
-        for part in gather(within(0, layout.shared)) if within else ():
+        for part in cluster.stream(within(0, layout.shared), shared.nbytes) if within else ():
             shared[part["id"]] = part["factors"]
         if not layout.routes_rows:
             return cls(layout, shared, None)

@@ -24,6 +24,8 @@ BLOCK_EDGES = 4_000_000
 BLOCK_ROW_BYTES = 64 << 20
 DELIVERY_BYTES = 512 << 20
 SPREAD = -1
+# Above so many entities, the default rank is at most this.
+LARGE_GRAPH_RANKS = ((500_000, 64), (5_000_000, 32))
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def choose_model(shape: Shape, settings: ModelSettings) -> Model:
         raise InputError(
             f"Rank {wanted} is more than the graph's {shape.entities} entities. Lower --rank, or leave it out."
         )
-    rank = wanted or min(kind.default_rank, shape.entities)
+    affordable = (rank for entities, rank in LARGE_GRAPH_RANKS if shape.entities > entities)
+    rank = wanted or min(kind.default_rank, shape.entities, *affordable)
     hub_degree = int(shape.degrees[np.searchsorted(np.cumsum(shape.degrees[:, 1]), rank), 0])
     return kind(settings, rank, shape.triples(Part.TRAIN), shape.entities, len(shape.predicates), hub_degree=hub_degree)
 

@@ -10,21 +10,24 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark import RDD, Broadcast
+from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.arrays import Array, Columns, distinct, draw, group_by, select, sort_rows, stack
+from sparkrel.broadcasts import Shared
 from sparkrel.engine.blocks import NO_EDGES, directed
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
 from sparkrel.graph.adjacency import INT32_MAX, Adjacency, Prefix
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.models.edges import Rows
-from sparkrel.transport import Cluster, columns_of, combine, each, gather, holding, messages, split, together
+from sparkrel.transport import Cluster, columns_of, combine, each, holding, messages, split, together
 
 GROUP_EDGES = 16_384
 SLICE_BITS = 17
+# Behind the broadcast adjacency, for what a batch fetches. A batch that needs more makes its worker copy the broadcast.
+ROOM_BYTES = 256 << 20
 
 
 class Vectors(NamedTuple):
@@ -58,7 +61,7 @@ class Visible(NamedTuple):
 
 
 class Table(NamedTuple):
-    shared: Broadcast[Any]
+    shared: Shared[Any]
     shards: RDD | None
     """Shard i has the entities with id % shards = i. None if all are broadcast."""
 
@@ -106,15 +109,19 @@ def adjacency_table(cluster: Cluster, shards: RDD, entities: int, budget_mb: flo
     def bytes_below_cuts(_: int, parts: list[Adjacency]) -> Array:
         return np.append(0, np.cumsum(parts[0].row_bytes()))[np.searchsorted(parts[0].ids, cuts)]
 
-    cut = cuts[combine(each(shards, bytes_below_cuts), np.add) <= budget_mb * 2**20][-1]
-    shared = _in_order(gather(each(shards, lambda _, parts: parts[0].take(np.flatnonzero(parts[0].ids < cut)))))
-    return Table(cluster.share(Prefix(shared)), shards if cut < entities else None)
+    sizes = combine(each(shards, bytes_below_cuts), np.add)
+    cut, size = (column[sizes <= budget_mb * 2**20][-1] for column in (cuts, sizes))
+    pieces = each(shards, lambda _, parts: parts[0].take(np.flatnonzero(parts[0].ids < cut)))
+    room = min(1, ROOM_BYTES / max(size, 1)) * (cut < entities)
+    return Table(
+        cluster.share(Prefix(_in_order(cluster.stream(pieces, size)), room)), shards if cut < entities else None
+    )
 
 
 class View:
     """What a batch can see: the broadcasts, and all that has been delivered to it."""
 
-    def __init__(self, shared: list[Broadcast[Any]], delivered: list[Any]) -> None:
+    def __init__(self, shared: list[Shared[Any]], delivered: list[Any]) -> None:
         self._shared, self._delivered = shared, delivered
 
     def delivered(self, kind: type) -> list[Any]:
@@ -150,7 +157,7 @@ class Batches:
     values: RDD
     tables: tuple[Table, ...]
     deliveries: tuple[RDD, ...] = ()
-    held: tuple[Broadcast[Any], ...] = ()
+    held: tuple[Shared[Any], ...] = ()
     """What the workers keep loaded from step to step."""
 
     @classmethod
@@ -160,7 +167,7 @@ class Batches:
         values = each(cluster.send(holding(rows, held), count), lambda _, parts: stack(parts) if parts else None)
         return cls(cluster, holding(values, held), tables, held=held)
 
-    def using(self, shared: Broadcast[Any]) -> "Batches":
+    def using(self, shared: Shared[Any]) -> "Batches":
         return replace(self, held=(*self.held, shared))
 
     def map(self, work: Callable[[Any, View], Any]) -> "Batches":
@@ -232,12 +239,12 @@ class Batches:
         return self.ask(table.shards, questions, answer)
 
 
-def _rows_of(shared: Broadcast[Any]) -> Any:
+def _rows_of(shared: Shared[Any]) -> Any:
     return shared.value.rows if isinstance(shared.value, Prefix) else shared.value
 
 
-def _in_order(parts: list[Adjacency]) -> Adjacency:
-    joined = Adjacency.joined(parts)
+def _in_order(parts: Iterable[Adjacency]) -> Adjacency:
+    joined = Adjacency.joined(list(parts))
     return joined.take(np.argsort(joined.ids, kind="stable"))
 
 

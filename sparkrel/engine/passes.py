@@ -23,6 +23,9 @@ class RowReport(NamedTuple):
     row_sums: Array
     hub_sums: Any
 
+    def without_rows(self) -> "RowReport":
+        return self._replace(ids=[], rows=[])
+
     def merged(self, other: "RowReport") -> "RowReport":
         return RowReport(*map(operator.add, self, other))
 

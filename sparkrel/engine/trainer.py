@@ -9,15 +9,16 @@
 Both passes read the same delivery. When every row is shared there is none, and an iteration has no shuffle.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from pyspark import RDD, Broadcast
+from pyspark import RDD
 from threadpoolctl import threadpool_limits
 
 from sparkrel.arrays import Array
+from sparkrel.broadcasts import Shared
 from sparkrel.engine.blocks import Change, build_blocks, mobility
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import Layout
@@ -26,7 +27,7 @@ from sparkrel.errors import ModelError
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
 from sparkrel.models.base import Model, Own, Parameters, RowStep
-from sparkrel.transport import Cluster, combine, each, messages, together
+from sparkrel.transport import RESULT_BYTES, Cluster, combine, each, messages, together
 
 # After each small solve on the driver, idle BLAS threads would spin on cores that the tasks need.
 one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
@@ -57,8 +58,8 @@ class Trainer:
         self._change = change
         self._exchange, self._relation_scope = cluster.scope(), cluster.scope()
         self._inputs: RDD
-        self._shared: Broadcast[Array]
-        self._relations: Broadcast[Array]
+        self._shared: Shared[Array]
+        self._relations: Shared[Array]
 
     @one_blas_thread
     @np.errstate(all="ignore")
@@ -119,7 +120,21 @@ class Trainer:
         storage, results = self._cluster.scope(), each(self._inputs, work)
         if layout.routes_rows:
             results = storage.detach(results)
-        report = combine(each(results, lambda _, parts: parts[0][1]), RowReport.merged)
+        new_shared = np.empty_like(state.factors.shared) if step else state.factors.shared
+        watched_rows = np.empty((len(watched), layout.rank), np.float32)
+        with self._cluster.scope() as scratch:
+            reports, size = each(results, lambda _, parts: parts[0][1]), new_shared.nbytes * bool(step)
+            pieces: Iterable[RowReport]
+            if size <= RESULT_BYTES:
+                pieces = [report := combine(reports, RowReport.merged)]
+            else:
+                report = combine(scratch.keep(reports).mapValues(RowReport.without_rows), RowReport.merged)
+                pieces = scratch.stream(reports, size)
+            for ids, rows in (pair for piece in pieces for pair in zip(piece.ids, piece.rows, strict=True)):
+                if len(ids) and ids[0] < layout.shared:
+                    new_shared[ids] = rows
+                else:
+                    watched_rows[np.searchsorted(watched, ids)] = rows
         hubs = Own(np.arange(layout.hubs), state.factors.shared[: layout.hubs], self._blocks.hub_degrees)
         if step:
             parameters = Parameters(state.relations, moments, totals)
@@ -129,14 +144,7 @@ class Trainer:
         row_sums = report.row_sums + then.row_sums(hubs)
         _require_finite(row_sums)
 
-        new_shared = np.empty_like(state.factors.shared) if step else state.factors.shared
         new_shared[: layout.hubs] = hubs.rows
-        watched_rows = np.empty((len(watched), layout.rank), np.float32)
-        for ids, rows in zip(report.ids, report.rows, strict=True):
-            if len(ids) and ids[0] < layout.shared:
-                new_shared[ids] = rows
-            else:
-                watched_rows[np.searchsorted(watched, ids)] = rows
         watched_shared = watched[watched < layout.shared]
         watched_rows[: len(watched_shared)] = new_shared[watched_shared]
 

@@ -7,6 +7,7 @@ from pyspark import RDD
 
 from sparkrel.arrays import Columns, draw, parts_needed, select
 from sparkrel.engine.lookup import Batches, Table
+from sparkrel.progress import working_through
 from sparkrel.transport import Cluster, split
 
 BATCH_ROWS = 8_000
@@ -30,15 +31,18 @@ def in_waves(
     """The results for about `count` rows, given as columns with an `entity`. A higher `cost` makes smaller batches."""
     shards = max(table.shards.getNumPartitions() if table.shards else 0 for table in tables)
     waves, results = count_waves(count, cluster.cores, shards), []
-    for wave in range(waves):
-        with cluster.scope() as scratch:
-            results.append(cluster.detach(work(one_wave(scratch, rows, count * cost, tables, wave, waves)).results()))
-            results[-1]._jrdd.count()
+    with working_through(count, waves) as progress:
+        for wave in range(waves):
+            with cluster.scope() as scratch:
+                batches = _one_wave(scratch, rows, count * cost, tables, wave, waves)
+                results.append(cluster.detach(work(batches).results()))
+                results[-1]._jrdd.count()
+            progress.advance()
     # Without their partitioner the waves line up one after another.
     return cluster.context.union([*results, cluster.context.parallelize([], 1)] if waves > 1 else results)
 
 
-def one_wave(cluster: Cluster, rows: RDD, count: float, tables: tuple[Table, ...], wave: int, waves: int) -> Batches:
+def _one_wave(cluster: Cluster, rows: RDD, count: float, tables: tuple[Table, ...], wave: int, waves: int) -> Batches:
     batches = parts_needed(count / waves, BATCH_ROWS, cluster.cores)
 
     def deal(pair: tuple[int, Columns]) -> Iterator[tuple[int, Columns]]:

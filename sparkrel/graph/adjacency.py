@@ -104,8 +104,14 @@ class Adjacency(NamedTuple):
 class Prefix:
     """Rows with room behind them, so that others can follow without a copy of these."""
 
-    def __init__(self, rows: Adjacency) -> None:
-        self.rows = self._room = rows
+    def __init__(self, rows: Adjacency, room: float = 0) -> None:
+        """`room` is a share of the rows' own size."""
+        self._lengths = [len(column) for column in rows]
+        self._room = Adjacency._make(np.pad(column, (0, int(room * len(column)))) for column in rows) if room else rows
+
+    @property
+    def rows(self) -> Adjacency:
+        return self._room_up_to(self._lengths)
 
     def followed_by(self, later: Adjacency) -> Adjacency:
         """Valid until the next call."""
@@ -116,7 +122,6 @@ class Prefix:
             for end, tail, room in zip(ends, tails, self._room, strict=True)
         ):
             self._room = Adjacency.joined([self.rows, later, later])
-            self.rows = self._room_up_to(map(len, self.rows))
         whole = self._room_up_to(ends)
         for column, head, tail in zip(whole, self.rows, tails, strict=True):
             column[len(head) :] = tail

@@ -14,6 +14,8 @@ FREQUENT_ANSWERS = 1000
 FREQUENT_BUDGET = 2_000_000
 ROLES = 2048
 ROLE_RIDGE = 3.0
+# An entity plausibly has a role that its other roles rate at least this high.
+MIN_PLAUSIBILITY = 0.2
 MAX_COUNT = 4096
 
 

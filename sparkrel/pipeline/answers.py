@@ -1,6 +1,7 @@
 """Answers default queries, given queries and given triples, as rows in the users' keys."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -16,11 +17,11 @@ from sparkrel.graph.encoded import Graph, Shape, both_ways, constant_list, with_
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.wording import Wording, as_predictions
 from sparkrel.ranking import explain
-from sparkrel.ranking.gaps import default_queries
+from sparkrel.ranking.default_queries import default_queries
 from sparkrel.ranking.scored import Scored
 from sparkrel.ranking.scorer import Scorer
 from sparkrel.sources.reader import Source, Triples
-from sparkrel.transport import columns_of, each
+from sparkrel.transport import columns_of
 
 # What `predict` gives a triple when it is asked for the object, and when it is asked for the subject.
 BY_END = ("object_probability", "subject_probability")
@@ -59,16 +60,17 @@ def answer_defaults(
     scorer: Scorer, graph: Graph, settings: PredictSettings, first: int = 0
 ) -> tuple[DataFrame, dict[str, Any]]:
     """About the entities from id `first` on."""
-    wanted = wanted_slices(graph.shape, settings.predicates)
-    shards = (
-        each(scorer.shards, lambda _, parts: parts[0].take(np.flatnonzero(parts[0].ids >= first)))
-        if first
-        else scorer.shards
-    )
-    chosen = default_queries(scorer.cluster, shards, scorer.knowledge.statistics, wanted, settings.max_queries)
+    chosen = default_queries(scorer, wanted_slices(graph.shape, settings.predicates), settings, first)
+    scorer, search = _with_effort(scorer, chosen.rows, chosen.kept, settings.top_k, settings.min_probability)
     rows = best_answers(scorer, chosen.rows, chosen.kept, settings.top_k, settings.min_probability)
-    report = {"queries": chosen.kept, "queries_over_budget": chosen.left_out, "predictions": rows.count()}
-    return Wording(graph).predictions(rows), report | _search_report(scorer, chosen.rows, chosen.kept)
+    count, true = rows.agg(F.count("*"), F.round(F.sum(F.nanvl("probability", F.lit(None)))).cast("long")).collect()[0]
+    report = {
+        "queries": chosen.kept,
+        "queries_over_budget": chosen.left_out,
+        "predictions": count,
+        "expected_true": true,
+    }
+    return Wording(graph).predictions(rows), report | search
 
 
 def answer_queries(
@@ -95,8 +97,9 @@ def answer_queries(
         edges = rows.select(
             F.coalesce("s", "o").alias("entity"), (2 * F.col("p") + F.isnull("s").cast("int")).alias("slice")
         )
-        report.update(_search_report(scorer, columns_of(edges), count))
-        return best_answers(scorer, columns_of(edges), count, top_k, None)
+        tuned, search = _with_effort(scorer, columns_of(edges), count, top_k, 0)
+        report.update(search)
+        return best_answers(tuned, columns_of(edges), count, top_k, None)
 
     def best(rows: DataFrame, *request: Any) -> DataFrame:
         rank = F.row_number().over(
@@ -168,9 +171,13 @@ def explained(scorer: Scorer, queries: RDD, count: int, read: Callable[[Scored],
     return scorer.cluster.frame(scorer.run(queries, count, read, explain.with_examples, depth), explain.SCHEMA)
 
 
-def _search_report(scorer: Scorer, queries: RDD, count: int) -> dict[str, Any]:
-    indexed = count > 0 and scorer.search.is_indexed(count)
-    return {"search": "indexed", "index_recall": scorer.recall(queries, count)} if indexed else {"search": "exact"}
+def _with_effort(
+    scorer: Scorer, queries: RDD, count: int, top_k: int, min_probability: float
+) -> tuple[Scorer, dict[str, Any]]:
+    """And what the run records of it."""
+    effort = scorer.effort_for(queries, count, top_k, min_probability)
+    indexed = {"search": "indexed", "index_probes": effort.probes, "index_recall": effort.recall}
+    return replace(scorer, effort=effort), indexed if effort.probes else {"search": "exact"}
 
 
 def _open(place: str) -> F.Column:

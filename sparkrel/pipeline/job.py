@@ -10,7 +10,7 @@ from os import PathLike
 from pyspark.sql import SparkSession
 
 from sparkrel import session
-from sparkrel.config import Settings
+from sparkrel.config import Settings, with_broadcast_bytes
 from sparkrel.graph.ids import MAX_PREDICATES
 from sparkrel.progress import Stages
 from sparkrel.sources.columns import Reading
@@ -19,7 +19,7 @@ from sparkrel.store.models import load_shape
 from sparkrel.store.runs import Run
 from sparkrel.store.tables import Store
 from sparkrel.transport import Cluster
-from sparkrel.tuning import WORKING, Sizing, sql_settings
+from sparkrel.tuning import WORKING, Sizing, broadcast_bytes, sql_settings
 
 log = logging.getLogger(__name__)
 
@@ -79,4 +79,5 @@ def open_job(spark: SparkSession, store: str | PathLike[str], settings: Settings
         opened = Store.at(spark, store)
         if settled:
             opened.require_settled()
+        settings = with_broadcast_bytes(settings, broadcast_bytes(spark))
         yield Job(cluster, opened, settings, Stages(cluster.context), sizing)

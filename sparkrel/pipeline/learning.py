@@ -2,16 +2,18 @@
 
 import logging
 
+from sparkrel.arrays import stack
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.statistics import measure
 from sparkrel.pipeline.answers import wanted_slices
 from sparkrel.pipeline.job import Job
 from sparkrel.pipeline.scoring import Trained, held_out, training_scorer
 from sparkrel.ranking import fitting
-from sparkrel.ranking.gaps import coverage
+from sparkrel.ranking.default_queries import reach
 from sparkrel.ranking.metrics import Metric, evaluate, headline
 from sparkrel.ranking.scorer import Scorer
 from sparkrel.rules.mining import mine
+from sparkrel.transport import collect_columns
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +35,12 @@ def learn_and_report(job: Job, trained: Trained) -> tuple[Trained, list[Metric]]
                 scorer = _with_ranker(job, scorer, trained)
         with job.stage("evaluate"):
             metrics = evaluate(scorer, graph, held_out(trained), "valid")
-            wanted = wanted_slices(graph.shape, settings.predict.predicates)
-            if metrics and (covered := coverage(scorer, graph, wanted, settings.predict.max_queries)) is not None:
-                metrics.append(Metric("valid", "model", None, "default_query_coverage", covered))
+            if metrics:
+                sample = stack(collect_columns(fitting.held_out_sample(graph, Part.REPORT)[0].select("s", "p", "o")))
+                shares = reach(
+                    scorer, sample, wanted_slices(graph.shape, settings.predict.predicates), settings.predict
+                )
+                metrics += [Metric("valid", "model", None, name, share) for name, share in shares.items()]
     knowledge = scorer.knowledge
     trained = trained._replace(knowledge=knowledge)
     ranker = "off" if knowledge.latent_only else "fitted" if knowledge.ranker else "fixed blend"

@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.config import Settings
+from sparkrel.config import Settings, with_broadcast_bytes
 from sparkrel.engine.layout import choose_model, plan_layout
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Shape
@@ -32,6 +32,11 @@ class Machines(NamedTuple):
     cores: int
     """Of each executor, as is the memory."""
     memory: float | None = None
+
+
+def settings_on(machines: Machines, given: Settings) -> Settings:
+    """With a broadcast budget that leaves half of the memory, even if each worker is charged for it, as under YARN."""
+    return with_broadcast_bytes(given, (machines.memory or 0) / machines.cores / 8)
 
 
 def survey(triples: DataFrame) -> tuple[Shape, float]:
@@ -70,7 +75,7 @@ def _shape(predicates: list[str], sizes: Any, degrees: Any) -> Shape:
 def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings, machines: Machines) -> dict[str, Any]:
     model, cores = choose_model(shape, settings.model), machines.executors * machines.cores
     layout = plan_layout(shape, model, settings.engine, cores)
-    queries = queries or min(settings.predict.max_queries, shape.links)
+    queries = queries or min(settings.predict.query_budget(shape.links), shape.links)
     work = Workload(shape, model, layout, settings, key_bytes, queries, cores)
     stages = work.stages()
     workers = machines.cores * work.worker_bytes()
@@ -100,6 +105,7 @@ def plan(shape: Shape, key_bytes: float, queries: int | None, settings: Settings
         "highest_degree": int(shape.degrees[0, 0]),
         "largest_predicate": int(shape.counts.sum(axis=1).max()),
         **{"rank": model.rank, "blocks": layout.blocks, "hubs": layout.hubs, "broadcast_rows": layout.shared},
+        "broadcast_mb": settings.engine.broadcast_mb,
         **{"iterations": work.iterations, "queries": queries, "output_rows": work.output_rows, "cores": cores},
         "minutes": round(float(sum(cost.seconds(cores) for cost in stages.values())) / 60, 1),
         **{f"{name}_gib": round(float(size) / GIB, 2) for name, size in sizes.items()},

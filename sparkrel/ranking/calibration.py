@@ -5,6 +5,8 @@ which are the labels. True rows look alike whether or not they are labelled. So 
 c is the labels' share of the labels and the missing facts. Networks estimate P(true), each without one fold of the
 queries. What they say of the fold that they didn't see is counted against its labels, which corrects and bounds
 their mean.
+
+Rows come with a stratum: their slice, plus the number of slices if one of their ends is unsuited to its role.
 """
 
 from typing import NamedTuple
@@ -31,7 +33,7 @@ class Reliability(NamedTuple):
     found: Array
     """The true share of the cases for which the networks `stated` each chance. It never falls."""
     ceilings: Array
-    """By slice: the highest true share among its best cases."""
+    """By stratum: the highest true share among its best cases."""
 
 
 class Calibration(NamedTuple):
@@ -43,12 +45,13 @@ class Calibration(NamedTuple):
     more_unseen: float = 1
     """How many times as many cases are true as fitting assumed."""
 
-    def chances(self, features: Array, slices: Array, offsets: Array) -> Array:
+    def chances(self, features: Array, strata: Array, offsets: Array) -> Array:
         """That each candidate is true, if it may be a label too."""
+        slices = strata % len(self.network.slice_bias)
         chances, ceilings = expit(self.network(features, slices) + offsets), np.ones(1)
         if self.reliability:
-            stated, found, by_slice = self.reliability
-            chances, ceilings = np.interp(chances, stated, found), np.minimum(by_slice[slices], found[-1])
+            stated, found, by_stratum = self.reliability
+            chances, ceilings = np.interp(chances, stated, found), np.minimum(by_stratum[strata], found[-1])
         return np.minimum(chances * self.more_unseen, ceilings)
 
     def unlabelled(self, chances: Array, rivals: Array | float = 0) -> Array:
@@ -70,7 +73,7 @@ def fit_fold(examples: Examples, fold: int, labelled: float, slices: int, seed: 
         true = expit(scores)
         return batch.weights * (1 - true) * np.where(batch.labels, -1, labelled * true / (1 - labelled * true))
 
-    queries = np.arange(len(examples.starts) - 1)
+    queries, examples = np.arange(len(examples.starts) - 1), examples._replace(slices=examples.slices % slices)
     seen, unseen = (examples.take(queries[(queries % FOLDS == fold) == held]) for held in (False, True))
     network = fit_network(seen, gradient, slices, DECAY, seed + fold)
     logits = [
@@ -102,10 +105,12 @@ def count_cases(claims: Array, examples: Examples, labelled: float, slices: int)
     )
     # However the cases fell, so many of them rule out no chance that is nearer to 0 or to 1 than this.
     least, most = 1 / (sizes.sum() + 2), 1 - 1 / (sizes[found > 0.5].sum() + 2)
-    ceilings = np.zeros(slices)
-    for k, rows in group_by(examples.slices):
+    ceilings, of_slice = np.zeros((2, slices)), examples.slices % slices
+    for k, rows in group_by(of_slice):
         best_first = rows[np.argsort(-claims[rows], kind="stable")]
-        ceilings[k] = np.max(hits[best_first].cumsum() / (cases[best_first].cumsum() + DOUBTED_CASES))
-    borrowed = 1 / (1 + np.bincount(examples.slices, hits, slices) / (SMALL_SLICE * max(hits.sum(), 1)))
+        ceilings[:, k] = np.max(hits[best_first].cumsum() / (cases[best_first].cumsum() + DOUBTED_CASES))
+    # The slice's cases speak for an unsuited row only if some of its labels were unsuited too.
+    ceilings[1] = np.minimum(ceilings[1], np.bincount(examples.slices, hits, 2 * slices)[slices:] / DOUBTED_CASES)
+    borrowed = 1 / (1 + np.bincount(of_slice, hits, slices) / (SMALL_SLICE * max(hits.sum(), 1)))
     found = np.clip(np.append(0, found), least, most)
-    return Reliability(np.append(0, stated), found, np.maximum(ceilings + (1 - ceilings) * borrowed, least))
+    return Reliability(np.append(0, stated), found, np.maximum(ceilings + (1 - ceilings) * borrowed, least).ravel())

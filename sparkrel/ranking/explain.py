@@ -33,20 +33,17 @@ class Reason(IntEnum):
 
 def top_rows(scored: Scored, count: int, min_probability: float | None) -> Columns:
     """With no minimum, every query gets a row: one with answer -1 if it has no candidate."""
-    query, rank, column = scored.top(count)
-    chances = scored.probabilities(count)[query, rank]
+    rows = _rows(scored, *scored.published(count, min_probability or 0))
     if min_probability is not None:
-        kept = ~(chances < min_probability)
-        return _rows(scored, query[kept], rank[kept], column[kept], chances[kept])
+        return rows
     empty = np.flatnonzero(~scored.described.allowed.any(axis=1))
     blank = {field.name: np.full(len(empty), -1).astype(field.type.to_pandas_dtype()) for field in SCHEMA}
-    return stack((_rows(scored, query, rank, column, chances), blank | _of_queries(scored, empty)))
+    return stack((rows, blank | _of_queries(scored, empty)))
 
 
 def label_rows(scored: Scored, count: int, min_probability: float) -> Columns:
     """The likely answers. A query with no known answer also gets all down to the first that is in use as a label."""
-    query, rank, column = scored.top(count)
-    chances = scored.probabilities(count)[query, rank]
+    query, rank, column, chances = scored.published(count, 0)
     in_use = np.take_along_axis(scored.padded(scored.described.attested, False), scored.order, 1)
     guesses = np.where(in_use.any(axis=1), in_use.argmax(axis=1) + 1, count) * (scored.known_answers(False) == 0)
     kept = ~(chances < min_probability) | (rank < guesses[query])

@@ -7,7 +7,7 @@ import numpy as np
 from sparkrel.arrays import Array, Tally, clear, dot, enter, find, kernel, new_tally, row_of
 from sparkrel.engine.lookup import Visible
 from sparkrel.graph.adjacency import Adjacency, holds, is_known
-from sparkrel.graph.statistics import Statistics
+from sparkrel.graph.statistics import MIN_PLAUSIBILITY, Statistics
 from sparkrel.models.edges import row
 from sparkrel.ranking.candidates import REFLEXIVE, Candidates, Queries, may_answer_itself
 from sparkrel.ranking.knowledge import Knowledge
@@ -31,6 +31,8 @@ class Described(NamedTuple):
     """Whether the latent score alone may speak for it."""
     attested: Array
     """Whether it answers some query of this slice already."""
+    unsuited: Array
+    """Whether it, or the query's entity, would take a role that it lacks and that its other roles don't suggest."""
     backing: Array
     """How strongly the rules alone back it."""
     blend: Array
@@ -130,7 +132,10 @@ def describe(
     # The clip keeps stored examples within half precision.
     features = np.clip(np.array(columns, np.float32), -100, 100).T
     attested = measured["count"] > 0
-    return Described(allowed, query, features, measured["latent"], credible, attested, backing, blend)
+    own_unsuited = (own[:, 0] == 0) & (own[:, 2] < MIN_PLAUSIBILITY) & (statistics.roles[slices] >= 0)
+    unsuited = ~attested & (measured["role"] < MIN_PLAUSIBILITY) & (statistics.roles[slices ^ 1] >= 0)[query]
+    unsuited |= own_unsuited[query]
+    return Described(allowed, query, features, measured["latent"], credible, attested, unsuited, backing, blend)
 
 
 @kernel

@@ -1,24 +1,21 @@
 """Fits the ranker, and then its calibration, to the triples that were held out for them."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from pyspark import RDD, Broadcast
+from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns, draw, select, stack, windows
-from sparkrel.graph.adjacency import Adjacency
+from sparkrel.arrays import Array, draw, stack, windows
 from sparkrel.graph.encoded import Graph, both_ways
 from sparkrel.graph.holdout import Part
-from sparkrel.graph.statistics import Statistics
 from sparkrel.ranking.calibration import FOLDS, Calibration, combine_folds, fit_fold
-from sparkrel.ranking.gaps import open_queries
+from sparkrel.ranking.gaps import sample_queries
 from sparkrel.ranking.network import Examples, Network, fit_network
 from sparkrel.ranking.scored import CALIBRATED_RANKS, Scored
 from sparkrel.ranking.scorer import Scorer
-from sparkrel.transport import collect_columns, columns_of, combine, each, gather, messages
+from sparkrel.transport import collect_columns, columns_of, gather
 
 MIN_TRIPLES = 150
 MAX_TRIPLES = 30_000
@@ -27,7 +24,6 @@ HARD_RIVALS = 24
 EASY_SHARE = 0.25
 BLIND_SHARE = 0.1
 QUIET_QUERIES = 60_000
-QUIET_ENTITIES = 200_000
 RANKER_DECAY = 0.5
 BANDS = 5
 
@@ -55,16 +51,22 @@ class Unseen(NamedTuple):
         )
 
 
-def held_out_edges(graph: Graph, *parts: Part) -> tuple[RDD, int]:
-    """The parts' triples from both ends, thinned by hash to MAX_TRIPLES, and how many those are."""
+def held_out_sample(graph: Graph, *parts: Part) -> tuple[DataFrame, int]:
+    """The parts' triples, thinned by hash to MAX_TRIPLES, and how many those are."""
     count, triples = graph.shape.triples(*parts), graph.part(*parts)
     if count > MAX_TRIPLES:
-        triples, count = triples.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(count)) < MAX_TRIPLES), MAX_TRIPLES
+        return triples.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(count)) < MAX_TRIPLES), MAX_TRIPLES
+    return triples, count
+
+
+def held_out_edges(graph: Graph, *parts: Part) -> tuple[RDD, int]:
+    """That sample from both ends."""
+    triples, count = held_out_sample(graph, *parts)
     return graph.cluster.keep(columns_of(both_ways(triples))), count
 
 
 def fit_ranker(scorer: Scorer, edges: RDD, triples: int, seed: int) -> Network | None:
-    examples = _collect(scorer.run(edges, 2 * triples, _ranker_examples, blind_share=BLIND_SHARE))
+    examples = _collect(scorer.with_usual_effort().run(edges, 2 * triples, _ranker_examples, blind_share=BLIND_SHARE))
     if examples.labels.sum() < MIN_TRIPLES:
         return None
     return fit_network(examples, _softmax_gradient, scorer.knowledge.slices, RANKER_DECAY, seed)
@@ -102,12 +104,19 @@ def reliability(scorer: Scorer, graph: Graph, unseen: Unseen, missing: float) ->
 def _labelled_sample(scorer: Scorer, edges: RDD, triples: int, unseen: Unseen, blind_share: float) -> Examples:
     """The best answers of the held-out edges' queries, and of a sample of all others."""
     with scorer.cluster.scope() as scope:
-        quiet, count = _sample_queries(scorer, scope.share(scorer.knowledge.statistics))
+        # Most queries have no missing answer, and the calibration must see that.
+        links = np.arange(scorer.knowledge.slices) < scorer.knowledge.link_slices
+        quiet = sample_queries(scope, scorer.shards, scorer.knowledge, links, -np.inf, QUIET_QUERIES).mapValues(
+            lambda rows: (
+                {name: rows[name] for name in ("entity", "slice", "weight")}
+                | {"answer": np.full(len(rows["entity"]), -1)}
+            )
+        )
         asked = edges.mapValues(lambda rows: rows | {"weight": np.ones(len(rows["answer"]))}) + quiet
         shared = scope.share(unseen)
-        readings = scorer.run(
+        readings = scorer.with_usual_effort().run(
             asked,
-            2 * triples + count,
+            2 * triples + QUIET_QUERIES,
             lambda scored: _calibration_examples(scored, shared.value),
             blind_share=blind_share,
         )
@@ -148,34 +157,6 @@ def _softmax_gradient(scores: Array, batch: Examples) -> Array:
     return np.where(batch.labels, -rivals * inverse, strengths * np.repeat(np.add.reduceat(inverse, firsts), sizes))
 
 
-def _sample_queries(scorer: Scorer, statistics: Broadcast[Statistics]) -> tuple[RDD, int]:
-    """A weighted sample of all possible queries. Most have no missing answer, and the calibration must see that."""
-    thinning, link_slices = min(1, QUIET_ENTITIES / scorer.knowledge.model.entities), scorer.knowledge.link_slices
-
-    def with_appeal(shard: Adjacency) -> Iterator[tuple[Columns, Array]]:
-        some = shard.take(np.flatnonzero(draw(2, shard.ids) < thinning))
-        for queries in open_queries(some, statistics.value, -np.inf):
-            queries = select(queries, queries["slice"] < link_slices)
-            yield queries, np.where(queries["count"] > 0, 0.3, 0.003) + queries["chance"]
-
-    total = combine(
-        each(scorer.shards, lambda _, parts: sum(appeal.sum() for _, appeal in with_appeal(parts[0]))), np.add
-    )
-
-    def choose(_: int, parts: list[Adjacency]) -> Iterator[tuple[int, Columns]]:
-        for queries, appeal in with_appeal(parts[0]):
-            rates = np.minimum(appeal * QUIET_QUERIES / total, 1)
-            rows = {
-                "entity": queries["entity"],
-                "slice": queries["slice"],
-                "answer": np.full(len(rates), -1),
-                "weight": 1 / (rates * thinning),
-            }
-            yield 0, select(rows, draw(1, queries["entity"], queries["slice"]) < rates)
-
-    return messages(scorer.shards, choose), QUIET_QUERIES
-
-
 def _calibration_examples(scored: Scored, unseen: Unseen) -> tuple[Array, Examples]:
     """Each query's best rows as they will be when the run is published, and each label as if it alone were added.
 
@@ -200,12 +181,10 @@ def _calibration_examples(scored: Scored, unseen: Unseen) -> tuple[Array, Exampl
     query, column = np.nonzero((rivals | labels) & best & ~own_end & ~other_end)
     own, label = scored.logits[query, column], labels[query, column]
     total = np.where(label, np.logaddexp(total[query], own), total[query])
-    features, offsets = scored.calibration_inputs(
-        query, column, own - total, np.maximum(ordered[query, 0], own) - total
-    )
+    inputs = scored.calibration_inputs(query, column, own - total, np.maximum(ordered[query, 0], own) - total)
     # Rows are sorted by answer. A query that has one was certain to be drawn, and its last row has weight 1.
     weights = scored.queries.rows["weight"][scored.queries.row_starts[1:] - 1].astype(np.float32)
-    return _keys(scored, query), Examples.of(query, features, slices[query, 0], offsets, label, weights[query])
+    return _keys(scored, query), Examples.of(query, *inputs, label, weights[query])
 
 
 def _times(hashes: Array, wanted: Array) -> Array:

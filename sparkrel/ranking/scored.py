@@ -73,10 +73,18 @@ class Scored:
         query, rank = np.nonzero(np.take_along_axis(self.described.allowed, self.order[:, :count], 1))
         return query, rank, self.order[query, rank]
 
-    def calibration_inputs(self, query: Array, column: Array, scores: Array, best: Array) -> tuple[Array, Array]:
-        """The calibrator's features and the score that it corrects, from the rows' scores and their queries' best."""
-        scores, features = np.maximum(scores, -30), self.described.features[self.rows[query, column]]
-        return np.column_stack((features, scores, np.exp(scores), best)), scores
+    def published(self, count: int, min_probability: float) -> tuple[Array, Array, Array, Array]:
+        """Those of `top` that aren't too unlikely, and their probabilities."""
+        query, rank, column = self.top(count)
+        chances = self.probabilities(count)[query, rank]
+        kept = ~(chances < min_probability)
+        return query[kept], rank[kept], column[kept], chances[kept]
+
+    def calibration_inputs(self, query: Array, column: Array, scores: Array, best: Array) -> tuple[Array, ...]:
+        """The calibration's features, strata and offsets, from the rows' scores and their queries' best."""
+        scores, rows = np.maximum(scores, -30), self.rows[query, column]
+        strata = self.queries.slices[query] + self.knowledge.slices * self.described.unsuited[rows]
+        return np.column_stack((self.described.features[rows], scores, np.exp(scores), best)), strata, scores
 
     def probabilities(self, count: int) -> Array:
         """By query and rank, for the first `count` ranks. They never rise down a list. NaN without a calibration."""
@@ -86,8 +94,7 @@ class Scored:
         chances = np.zeros(self.ids.shape, np.float32)
         query, rank, column = self.top(max(count, CALIBRATED_RANKS))
         scores = self.scores[query, column], self.scores[query, self.order[query, 0]]
-        features, offsets = self.calibration_inputs(query, column, *scores)
-        chances[query, rank] = calibration.chances(features, slices[query], offsets)
+        chances[query, rank] = calibration.chances(*self.calibration_inputs(query, column, *scores))
         rivals = np.zeros(1)
         if calibration.reliability is None:
             # A run of 0.4.0 also learnt from the rows that a rival answer was about to rule out.

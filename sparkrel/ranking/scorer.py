@@ -2,28 +2,40 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark import RDD, Broadcast
+from pyspark import RDD
 
-from sparkrel.arrays import Array, draw, parts_needed, windows
+from sparkrel.arrays import Array, Columns, draw, select, stack, windows
+from sparkrel.broadcasts import Shared
 from sparkrel.engine.lookup import Batches, Table, View
-from sparkrel.engine.waves import in_waves, one_wave
+from sparkrel.engine.waves import in_waves
 from sparkrel.ranking.candidates import LATENT_DEPTH, Candidates, Queries, latent_question, propose
 from sparkrel.ranking.features import describe, examples_of
+from sparkrel.ranking.index import PROBES, count_lists
 from sparkrel.ranking.knowledge import Knowledge
 from sparkrel.ranking.profiles import Constraints, profiles_of, requests
 from sparkrel.ranking.scored import Scored
 from sparkrel.ranking.search import Search
 from sparkrel.ranking.topk import Question
 from sparkrel.rules.applying import needed_entities
-from sparkrel.rules.ruleset import RuleIndex, Rules
+from sparkrel.rules.ruleset import RuleIndex
 from sparkrel.transport import Cluster, gather
 
 CHUNK_QUERIES = 128
 BLIND_SALT = 17
-RECALL_QUERIES = 500
+SAMPLED_QUERIES = 1_000
+WANTED_RECALL = 0.95
+LEAST_PROBES, PROBE_GROWTH = 4, 3
+
+
+class Effort(NamedTuple):
+    probes: int
+    """How many lists of the index a query scans, or 0 for exact search."""
+    recall: float = np.nan
+    """The share that it finds of the probability that exact search gives out."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +47,15 @@ class Scorer:
     vectors: Table
     search: Search
     constraints: Constraints
+    effort: Effort | None = None
+    """For searches that are large enough to need the index. With none, each chooses its own."""
 
     def knowing(self, **changes: Any) -> "Scorer":
         return replace(self, knowledge=self.knowledge._replace(**changes))
+
+    def with_usual_effort(self) -> "Scorer":
+        """For samples that are scored to learn from, and not to be given out."""
+        return replace(self, effort=Effort(PROBES))
 
     def run(
         self,
@@ -52,7 +70,19 @@ class Scorer:
 
         `read` sees them a few at a time. A batch's value is the list of what it returned, which `finish` may change.
         """
-        depth, indexed = max(depth, LATENT_DEPTH), self.search.is_indexed(count)
+        return self._run(rows, count, read, self.effort_for(rows, count).probes, finish, depth, blind_share)
+
+    def _run(
+        self,
+        rows: RDD,
+        count: int,
+        read: Callable[[Scored], Any],
+        probes: int,
+        finish: Callable[[Batches], Batches] = lambda batches: batches,
+        depth: int = 0,
+        blind_share: float = 0,
+    ) -> RDD:
+        depth = max(depth, LATENT_DEPTH)
         with self.cluster.scope() as scope:
             shared = scope.share(
                 (self.knowledge, RuleIndex.of(self.knowledge.rules, self.knowledge.slices), self.constraints)
@@ -60,39 +90,48 @@ class Scorer:
 
             def work(batches: Batches) -> Batches:
                 started = self._start(batches.using(shared))
-                candidates = self._propose(started, shared, depth, indexed).seeing(started)
+                candidates = self._propose(started, shared, depth, probes).seeing(started)
                 return finish(self._score(candidates, shared, read, blind_share).seeing(None))
 
             return in_waves(self.cluster, rows, count, (self.graph, self.vectors), work, depth / LATENT_DEPTH)
 
-    def latent_top(self, cluster: Cluster, rows: RDD, count: int, depth: int, indexed: bool, one_in: int = 1) -> RDD:
-        """The ids of the best unknown answers by latent score alone, for all queries or a sample of them."""
-        shared = cluster.share(self.knowledge._replace(rules=Rules.empty()))
-        batches = self._start(one_wave(cluster, rows, count, (self.graph, self.vectors), 0, one_in))
-        return self.search.top(
-            batches,
-            lambda queries, view: _question(queries, view, shared.value),
-            depth,
-            indexed,
-            lambda _, best, __: best.ids,
-        ).results()
+    def effort_for(self, rows: RDD, count: int, top_k: int = 10, min_probability: float = 0) -> Effort:
+        """The fewest probes that keep WANTED_RECALL on a sample of these queries."""
+        if not self.search.is_indexed(count):
+            return Effort(0)
+        if self.effort:
+            return self.effort
+        rate = min(1, SAMPLED_QUERIES / max(count, 1))
 
-    def recall(self, rows: RDD, count: int) -> float:
-        """The share of the exact latent top 10 that the index finds, on a sample of these queries."""
+        def given_out(scored: Scored) -> Columns:
+            query, _, column, chances = scored.published(top_k, min_probability)
+            keys = draw(scored.queries.entities[query], scored.queries.slices[query], scored.ids[query, column])
+            # In a run that has no probabilities, all rows count alike.
+            return {"key": keys, "chance": np.nan_to_num(chances, nan=1)}
+
+        def answers(probes: int) -> Columns:
+            # The whole search needs the index, though the sample alone would not.
+            readings = self._run(sample, min(count, SAMPLED_QUERIES), given_out, probes=probes, depth=top_k)
+            return stack([dict.fromkeys(("key", "chance"), np.empty(0)), *chain.from_iterable(gather(readings))])
+
         with self.cluster.scope() as scratch:
-            one_in = parts_needed(count, RECALL_QUERIES)
-            exact, found = (
-                gather(self.latent_top(scratch, rows, count, LATENT_DEPTH, way, one_in)) for way in (False, True)
+            sample = scratch.keep(
+                rows.mapValues(lambda some: select(some, draw(3, some["entity"], some["slice"]) < rate))
             )
-        hits = [(best[:, :10, None] == some[:, None, :10]).any(axis=2) for best, some in zip(exact, found, strict=True)]
-        return float(np.concatenate(hits).mean())
+            exact, probes = answers(0), LEAST_PROBES
+            while True:
+                found = np.isin(exact["key"], answers(probes)["key"])
+                recall = float(np.average(found, weights=exact["chance"])) if exact["chance"].any() else 1
+                if recall >= WANTED_RECALL or probes >= count_lists(self.search.layout.entities):
+                    return Effort(probes, recall)
+                probes *= PROBE_GROWTH
 
     def _start(self, batches: Batches) -> Batches:
         batches = batches.map(lambda rows, _: Queries.of(rows))
         batches = batches.fetch(self.graph, lambda queries, _: np.concatenate((queries.entities, queries.forced)))
         return batches.fetch(self.vectors, lambda queries, _: queries.entities)
 
-    def _propose(self, batches: Batches, shared: Broadcast[Any], depth: int, indexed: bool) -> Batches:
+    def _propose(self, batches: Batches, shared: Shared[Any], depth: int, probes: int) -> Batches:
         rules = self.knowledge.rules
         for _ in range(max(rules.longest - 1, 1) if len(rules.heads) else 0):
             batches = batches.fetch(
@@ -103,12 +142,12 @@ class Scorer:
             batches,
             lambda queries, view: _question(queries, view, shared.value[0]),
             depth,
-            indexed,
+            probes,
             lambda queries, best, view: propose(queries, best.ids, view.graph, *shared.value[:2]),
         )
 
     def _score(
-        self, batches: Batches, shared: Broadcast[Any], read: Callable[[Scored], Any], blind_share: float
+        self, batches: Batches, shared: Shared[Any], read: Callable[[Scored], Any], blind_share: float
     ) -> Batches:
         def with_examples(candidates: Candidates, view: View) -> Array:
             return np.column_stack((candidates.support.ids, examples_of(candidates.queries, view.graph)))

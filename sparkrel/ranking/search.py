@@ -7,7 +7,7 @@ from typing import Any
 
 from sparkrel.engine.layout import Layout
 from sparkrel.engine.lookup import Batches, Table, Vectors, View
-from sparkrel.ranking.index import PROBES, Index, build_index
+from sparkrel.ranking.index import Index, build_index
 from sparkrel.ranking.topk import Best, Hits, Question
 from sparkrel.transport import Cluster
 
@@ -15,6 +15,7 @@ from sparkrel.transport import Cluster
 EXACT_WORK = 5e11
 # With fewer entities, the probed lists are too large a share of them to gain much.
 MIN_INDEXED_ENTITIES = 50_000
+MOST_SPREAD = 24
 Asked = tuple[Any, Question, Best]
 
 
@@ -39,34 +40,39 @@ class Search:
 
     @cached_property
     def index(self) -> Index:
-        return build_index(self.cluster, self.vectors, self.layout.entities)
+        return build_index(self.cluster, self.vectors, self.layout)
 
     def top(
         self,
         batches: Batches,
         ask: Callable[[Any, View], Question],
         depth: int,
-        indexed: bool,
+        probes: int,
         then: Callable[[Any, Best, View], Any],
     ) -> Batches:
-        """The rows at hand go first: they hold most good answers, so the shards have a high score to beat."""
-        shared, directory = self.vectors.shared, self.index.directory if indexed else None
+        """Scans so many lists of the index, or with no `probes` all entities.
+
+        The rows at hand go first: they hold most good answers, so the shards have a high score to beat.
+        """
+        shared, (directory, lists) = self.vectors.shared, self.index if probes else (None, None)
 
         def nearby(value: Any, view: View) -> Asked:
             question = ask(value, view)
-            best = Best.above(question.floors, depth).scan(
-                question, *(directory.value.head if directory else shared.value)
-            )
+            best = Best.above(question.floors, depth)
+            if directory:
+                directory.value.scan(best, question, shared.value.rows, probes)
+            else:
+                best.scan(question, *shared.value)
             return value, question._replace(floors=best.scores[:, 0]), best
 
         batches = batches.map(nearby)
-        if directory:
+        if directory and lists is not None:
             # The probed lists are spread over the shards, so no one shard is likely to hold many of the best.
-            share = min(depth, 4 * depth // min(PROBES, self.index.shards.getNumPartitions()))
+            share = min(depth, 4 * depth // min(probes, lists.getNumPartitions(), MOST_SPREAD))
             batches = batches.ask(
-                self.index.shards,
-                lambda asked, _: directory.value.route(asked[1]),
-                lambda lists, probes: lists.search(*probes, share),
+                lists,
+                lambda asked, _: directory.value.route(asked[1], probes),
+                lambda shard, probed: shard.search(*probed, share),
             )
         elif self.vectors.shards is not None:
             count = self.vectors.shards.getNumPartitions()

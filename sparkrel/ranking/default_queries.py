@@ -1,0 +1,140 @@
+"""Chooses the queries to publish answers for, and measures how many of the missing facts those answers hold."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from pyspark import RDD
+
+from sparkrel.arrays import Array, Columns, draw, select, stack
+from sparkrel.config import PredictSettings
+from sparkrel.engine.blocks import directed
+from sparkrel.graph.adjacency import Adjacency
+from sparkrel.graph.statistics import MIN_PLAUSIBILITY
+from sparkrel.ranking.gaps import open_queries, sample_queries
+from sparkrel.ranking.scored import Scored
+from sparkrel.ranking.scorer import Scorer
+from sparkrel.transport import combine, each, gather, messages
+
+# A query's level is the log of how many facts it is expected to find.
+LEVELS, LEAST_FACTS, MOST_FACTS = 1 << 16, 1e-6, 1e2
+# Spreads out equal levels, so that the budget can cut through them.
+JITTER = 0.05
+# With fewer observed queries, answering them all costs little more than the pilot would save.
+PILOT_FROM = 300_000
+PILOT_QUERIES = 30_000
+# Queries are grouped by slice, and by the power of two of their known answers.
+POWERS = 18
+PRIOR_QUERIES = 5
+LEAST_CHANCE = 0.01
+KEPT_FACTS = 0.99
+
+
+class Chosen(NamedTuple):
+    rows: RDD
+    kept: int
+    left_out: int
+
+
+def default_queries(scorer: Scorer, wanted: Array, settings: PredictSettings, first: int = 0) -> Chosen:
+    """The queries of the `wanted` slices that are likeliest to find a fact, about the entities from id `first` on."""
+    cluster, statistics = scorer.cluster, scorer.knowledge.statistics
+    budget, yields = settings.query_budget(scorer.knowledge.model.triples), None
+    many = not first and statistics.queries[wanted].sum() > PILOT_FROM and budget > PILOT_QUERIES
+    if many and scorer.knowledge.calibration:
+        yields = _pilot(scorer, wanted, settings)
+    shared = cluster.share((statistics, np.ones(len(wanted) * POWERS) if yields is None else yields))
+
+    def shortlist(_: int, parts: list[Adjacency]) -> tuple[Array, list[Columns]]:
+        """How many queries the shard has at each level, and those that could still make the cut."""
+        histogram, kept = np.zeros(LEVELS, np.int64), []
+        shard = parts[0].take(np.flatnonzero(parts[0].ids >= first)) if first else parts[0]
+        for queries in open_queries(shard, shared.value[0], MIN_PLAUSIBILITY):
+            queries = select(queries, wanted[queries["slice"]])
+            facts = shared.value[1][_groups(queries)] * (queries["chance"] + LEAST_CHANCE)
+            levels = _levels(facts * (1 + JITTER * draw(queries["entity"], queries["slice"])))
+            histogram += np.bincount(levels, minlength=LEVELS)
+            columns = {"entity": queries["entity"], "slice": queries["slice"], "level": levels}
+            kept.append(select(columns, levels >= _lowest_level(histogram, budget)))
+        return histogram, kept
+
+    def choose(_: int, parts: list[tuple[Array, list[Columns]]]) -> Iterator[tuple[int, Columns]]:
+        for queries in parts[0][1]:
+            yield 0, {name: queries[name][queries["level"] >= lowest] for name in ("entity", "slice")}
+
+    with cluster.scope() as scratch:
+        shortlists = scratch.keep(each(scorer.shards, shortlist))
+        histogram = combine(each(shortlists, lambda _, parts: parts[0][0]), np.add)
+        lowest = _lowest_level(histogram, budget)
+        if yields is not None and settings.max_queries is None:
+            facts = histogram * np.geomspace(LEAST_FACTS, MOST_FACTS, LEVELS)
+            lowest = max(lowest, _lowest_level(facts, KEPT_FACTS * facts.sum()) - 1)
+        chosen = cluster.keep(messages(shortlists, choose))
+        chosen.count()
+    return Chosen(chosen, int(histogram[lowest:].sum()), int(histogram[:lowest].sum()))
+
+
+def _groups(queries: Columns) -> Array:
+    return queries["slice"] * POWERS + np.frexp(queries["count"])[1]
+
+
+def _levels(facts: Array) -> Array:
+    places = np.log(np.clip(facts, LEAST_FACTS, MOST_FACTS) / LEAST_FACTS) / np.log(MOST_FACTS / LEAST_FACTS)
+    return (places * (LEVELS - 1)).astype(np.int32)
+
+
+def _lowest_level(histogram: Array, budget: float) -> int:
+    return LEVELS - int(np.searchsorted(np.cumsum(histogram[::-1]), budget, "right"))
+
+
+def _pilot(scorer: Scorer, wanted: Array, settings: PredictSettings) -> Array:
+    """Answers a sample. By group: the probability that was published, over the chance that an answer is lacking."""
+    statistics = scorer.knowledge.statistics
+
+    def outcomes(scored: Scored) -> Columns:
+        query, _, _, chances = scored.published(settings.top_k, settings.min_probability)
+        found = np.bincount(query, np.nan_to_num(chances), len(scored.ids))
+        return select(scored.queries.rows, scored.queries.row_starts[:-1]) | {"found": found}
+
+    with scorer.cluster.scope() as scratch:
+        # Small slices get more than their share, as each is judged apart.
+        weights = wanted / np.sqrt(statistics.queries + 1)
+        sample = sample_queries(scratch, scorer.shards, scorer.knowledge, weights, MIN_PLAUSIBILITY, PILOT_QUERIES)
+        readings = list(chain.from_iterable(gather(scorer.with_usual_effort().run(sample, PILOT_QUERIES, outcomes))))
+    return yields_of(stack(readings), len(wanted))
+
+
+def yields_of(answered: Columns, slices: int) -> Array:
+    """A group with few queries in the sample goes by its slice, and such a slice by all queries."""
+    found, chances = answered["found"], answered["chance"] + LEAST_CHANCE
+    yields = np.array([found.sum() / chances.sum()])
+    for groups, count in ((answered["slice"], slices), (_groups(answered), slices * POWERS)):
+        sizes, own, expected = (np.bincount(groups, values, count) for values in (None, found, chances))
+        prior = np.repeat(yields, count // len(yields))
+        yields = (sizes * own / np.maximum(expected, LEAST_CHANCE) + PRIOR_QUERIES * prior) / (sizes + PRIOR_QUERIES)
+    return yields
+
+
+def reach(scorer: Scorer, held_out: Columns, wanted: Array, settings: PredictSettings) -> dict[str, float]:
+    """Of these triples, the share that a default query asks for from either end, and the share that is published."""
+    triples = select(held_out, wanted[2 * held_out["p"]])
+    if not len(triples["p"]):
+        return {}
+    entities, slices, answers = directed(triples).values()
+    queries, edges = draw(entities, slices), draw(entities, slices, answers)
+
+    def hits(scored: Scored) -> tuple[Array, Array]:
+        query, _, column, _ = scored.published(settings.top_k, settings.min_probability)
+        asked = scored.queries.entities, scored.queries.slices
+        return draw(*asked), draw(asked[0][query], asked[1][query], scored.ids[query, column])
+
+    chosen = default_queries(scorer, wanted, settings).rows
+    asking = chosen.mapValues(lambda rows: select(rows, np.isin(draw(rows["entity"], rows["slice"]), queries)))
+    readings = list(chain.from_iterable(gather(scorer.run(scorer.cluster.keep(asking), len(queries), hits))))
+
+    def share(keys: Array, place: int) -> float:
+        found = np.isin(keys, np.concatenate([[], *(reading[place] for reading in readings)]))
+        return float(found.reshape(2, -1).any(axis=0).mean())
+
+    return {"default_query_coverage": share(queries, 0), "publication_recall": share(edges, 1)}

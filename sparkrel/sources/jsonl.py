@@ -51,7 +51,9 @@ def read_json_lines(files: list[Place], reading: Reading) -> DataFrame:
     problem = F.when(F.isnull("entries"), "it is not a JSON object")
     for place in places.used:
         is_object = text(place).startswith("{") & is_a("map<string,string>", place)
-        is_nested = is_list(place) & (F.exists(listed, lambda item: item.rlike(r"^[\[{]")) | (place != places.object))
+        is_nested = is_list(place) & (
+            F.exists(listed, lambda item: item.rlike(r"^[\[{]")) | F.lit(place != places.object)
+        )
         problem = problem.when(is_object | is_nested, f"its {names[place]} is a JSON list or object, and not a key")
     rows = rows.select("file", "text", F.coalesce("problem", problem).alias("problem"), "entries", F.explode(objects))
 

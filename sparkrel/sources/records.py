@@ -88,8 +88,8 @@ class Records:
         ]
         if not others:
             return
-        counts = (F.approx_count_distinct(self.value(place)) for place in (subject, target))
-        sources, targets = self.rows.agg(*counts).collect()[0]
+        ends = self.rows.select(self.value(subject), self.value(target)).toDF("source", "target")
+        sources, targets = ends.agg(*map(F.approx_count_distinct, ends.columns)).collect()[0]
         if others[0] < target < subject or (sources <= MAX_PROVENANCES and sources**2 < targets):
             raise InputError(
                 f"In {self.where}, {self.names[subject]!r} could be the subject, or say where each fact came from. "
@@ -117,7 +117,7 @@ def filtered(rows: DataFrame, reading: Reading, name: str, keep: bool | Column =
     if reading.settings.where is None:
         return rows
     try:
-        return rows.where(F.expr(reading.settings.where) | keep)
+        return rows.where(F.expr(reading.settings.where) | F.lit(keep))
     except AnalysisException as error:
         raise InputError(f"--where {reading.settings.where!r} doesn't fit {name}: {first_line(error)}") from None
 

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.isotonic import isotonic_regression
 
-from sparkrel.ranking.calibration import FOLDS, combine_folds, count_cases, fit_fold
+from sparkrel.ranking.calibration import FOLDS, combine_folds, count_cases, fit_fold, pool_violators
 from sparkrel.ranking.network import Examples, Network
 
 LABELLED = 0.3
@@ -65,6 +68,13 @@ def test_the_sure_cases_of_a_slice_do_not_vouch_for_an_entity_that_is_unsuited_t
     suited, unsuited = count_cases(np.ones(200), examples, LABELLED, 1).ceilings
     assert suited > 1
     assert unsuited < 0.02
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=10))
+def test_pooling_gives_the_nearest_list_that_never_rises(values):
+    pooled = np.array([values])
+    pool_violators(pooled)
+    assert pooled[0] == pytest.approx(isotonic_regression(values, increasing=False), abs=1e-9)
 
 
 def test_another_missing_rate_rescales_the_chances_as_the_count_of_unseen_facts(fitted):

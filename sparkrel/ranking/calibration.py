@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from sparkrel.arrays import Array, group_by, windows
+from sparkrel.arrays import Array, group_by, kernel, windows
 from sparkrel.ranking.network import Examples, Network, fit_network
 
 FOLDS = 3
@@ -48,11 +48,15 @@ class Calibration(NamedTuple):
     def chances(self, features: Array, strata: Array, offsets: Array) -> Array:
         """That each candidate is true, if it may be a label too."""
         slices = strata % len(self.network.slice_bias)
-        chances, ceilings = expit(self.network(features, slices) + offsets), np.ones(1)
+        chances = expit(self.network(features, slices) + offsets)
         if self.reliability:
-            stated, found, by_stratum = self.reliability
-            chances, ceilings = np.interp(chances, stated, found), np.minimum(by_stratum[strata], found[-1])
-        return np.minimum(chances * self.more_unseen, ceilings)
+            chances = np.interp(chances, self.reliability.stated, self.reliability.found)
+        return np.minimum(chances * self.more_unseen, self.ceilings(strata))
+
+    def ceilings(self, strata: Array) -> Array:
+        if not self.reliability:
+            return np.ones(len(strata))
+        return np.minimum(self.reliability.ceilings[strata], self.reliability.found[-1])
 
     def unlabelled(self, chances: Array, rivals: Array | float = 0) -> Array:
         """That a row is true, given that it is no label."""
@@ -63,6 +67,22 @@ class Calibration(NamedTuple):
         missing = self.still_unseen * missing_rate / (1 - missing_rate) * (1 - fitted_rate) / fitted_rate
         unseen = 1 - self.still_unseen + missing
         return self._replace(still_unseen=missing / unseen, more_unseen=unseen)
+
+
+@kernel
+def pool_violators(lists: Array) -> None:
+    """Where a list rises, the values concerned take their mean. Lowering the later ones would claim too little."""
+    for values in lists:
+        start = 0
+        while start < len(values):
+            total, best, end = 0.0, values[start], start + 1
+            for place in range(start, len(values)):
+                total += values[place]
+                if total / (place + 1 - start) > best:
+                    best, end = total / (place + 1 - start), place + 1
+            for place in range(start, end):
+                values[place] = best
+            start = end
 
 
 def fit_fold(examples: Examples, fold: int, labelled: float, slices: int, seed: int) -> tuple[Network, Array]:

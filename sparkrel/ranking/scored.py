@@ -7,6 +7,7 @@ import numpy as np
 
 from sparkrel.arrays import Array, kernel, position
 from sparkrel.graph.adjacency import Adjacency
+from sparkrel.ranking.calibration import pool_violators
 from sparkrel.ranking.candidates import Candidates, Queries
 from sparkrel.ranking.features import Described
 from sparkrel.ranking.knowledge import Knowledge
@@ -94,9 +95,13 @@ class Scored:
         chances = np.zeros(self.ids.shape, np.float32)
         query, rank, column = self.top(max(count, CALIBRATED_RANKS))
         scores = self.scores[query, column], self.scores[query, self.order[query, 0]]
-        chances[query, rank] = calibration.chances(*self.calibration_inputs(query, column, *scores))
-        rivals = np.zeros(1)
-        if calibration.reliability is None:
+        features, strata, offsets = self.calibration_inputs(query, column, *scores)
+        chances[query, rank], rivals = calibration.chances(features, strata, offsets), np.zeros(1)
+        if calibration.reliability:
+            # Among a fixed number of ranks, so that a row's probability doesn't depend on how many are asked for.
+            pool_violators(chances[:, :CALIBRATED_RANKS])
+            chances[query, rank] = np.minimum(chances[query, rank], calibration.ceilings(strata))
+        else:
             # A run of 0.4.0 also learnt from the rows that a rival answer was about to rule out.
             rivals = np.minimum(chances[:, :CALIBRATED_RANKS].sum(axis=1, keepdims=True), 1) - chances
             rivals = np.maximum(rivals, 0) * (1 - self.knowledge.statistics.several_share[slices, None])

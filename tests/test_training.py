@@ -191,10 +191,16 @@ def test_ids_past_two_to_the_31_reach_their_rows():
 
 def test_no_array_of_a_task_nears_two_gibibytes_on_a_huge_graph():
     shape = Shape(["p"], np.array([[10**10, 0, 0, 0]]), np.array([[10**9, 1], [19, 10**9]]))
-    layout = plan_layout(shape, choose_model(shape, ModelSettings()), EngineSettings(), 1000)
+    layout = plan_layout(shape, choose_model(shape, ModelSettings(rank=128)), EngineSettings(), 1000)
     assert layout.shared * 512 <= 256 << 20
     assert 2 * 10**10 / layout.blocks * 512 < 1 << 30
     assert layout.hubs == 1
+
+
+@pytest.mark.parametrize(("entities", "rank"), [(20, 20), (500_000, 128), (500_001, 64), (5_000_001, 32)])
+def test_the_default_rank_follows_the_number_of_entities(entities, rank):
+    shape = Shape(["p"], np.array([[5 * entities, 0, 0, 0]]), np.array([[10, entities]]))
+    assert choose_model(shape, ModelSettings()).rank == rank
 
 
 @pytest.mark.parametrize("name", ["rescal", "nonnegative"])

@@ -67,7 +67,8 @@ def default_queries(scorer: Scorer, wanted: Array, settings: PredictSettings, fi
         shortlists = scratch.keep(each(scorer.shards, shortlist))
         histogram = combine(each(shortlists, lambda _, parts: parts[0][0]), np.add)
         lowest = _lowest_level(histogram, budget)
-        if yields is not None and settings.max_queries is None:
+        # Whoever asks for even the unlikeliest rows wants every query answered.
+        if yields is not None and settings.max_queries is None and settings.min_probability:
             facts = histogram * np.geomspace(LEAST_FACTS, MOST_FACTS, LEVELS)
             lowest = max(lowest, _lowest_level(facts, KEPT_FACTS * facts.sum()) - 1)
         chosen = cluster.keep(messages(shortlists, choose))

@@ -216,6 +216,21 @@ def test_a_pilot_leaves_out_many_queries_and_few_facts(people, predictions, tmp_
     assert share_kept(rows, predictions) > 0.98
 
 
+def test_a_pilot_keeps_the_queries_about_an_attribute_though_they_have_no_probability(
+    spark, people, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(default_queries, "PILOT_FROM", 0)
+    born = sorted({s for s, p, _ in people.known if p == "bornIn"})
+    rows = [(*fact, "entity") for fact in people.known] + [
+        (s, "age", str(n % 70), "literal") for n, s in enumerate(born)
+    ]
+    source = spark.createDataFrame(rows, "subject string, predicate string, object string, object_kind string")
+    sparkrel.run(source, tmp_path, rank=8, iterations=2, predicates=["age", "citizenOf"])
+    published = rows_of(tmp_path / "predictions")
+    assert any(row["probability"] for row in published)
+    assert len({row["subject"] for row in published if row["predicate"] == "age"}) > 0.9 * len(born)
+
+
 def test_the_run_knows_how_many_rows_are_true_and_how_many_missing_facts_they_hold(people, predictions):
     summary, withheld = people.result.summary, set(people.withheld)
     assert summary["expected_true"] == round(sum(row["probability"] for row in predictions))

@@ -95,7 +95,8 @@ def _pilot(scorer: Scorer, wanted: Array, settings: PredictSettings) -> Array:
 
     def outcomes(scored: Scored) -> Columns:
         query, _, _, chances = scored.published(settings.top_k, settings.min_probability)
-        found = np.bincount(query, np.nan_to_num(chances), len(scored.ids))
+        # An attribute's rows have no probability, and are published all the same.
+        found = np.bincount(query, np.nan_to_num(chances, nan=LEAST_CHANCE), len(scored.ids))
         return select(scored.queries.rows, scored.queries.row_starts[:-1]) | {"found": found}
 
     with scorer.cluster.scope() as scratch:

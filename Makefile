@@ -1,12 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long bench java
+.PHONY: demo quick test test-long bench java
 demo: java .venv/spark
 	rm -rf demo
 	$(BIN)/python -m sparkrel.synthetic.people demo
 	$(BIN)/sparkrel run --input demo/people.tsv --store demo/store --config conf/demo.toml
 	$(BIN)/sparkrel sql --store demo/store "$$(cat conf/demo.sql)"
+
+quick: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pytest --numprocesses 2 -m quick
 
 test: java .venv/dev
 	$(BIN)/ruff check .

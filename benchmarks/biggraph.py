@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import DATA, Targets, command, show
-from sparkrel.arrays import stack
+from sparkrel.numeric.arrays import stack
 from sparkrel.synthetic.planted import ENTITY, PREDICATE, Planted
 
 TEST_TRIPLES = 1_000

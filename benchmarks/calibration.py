@@ -10,8 +10,8 @@ import numpy as np
 
 import sparkrel
 from benchmarks.common import read_delta, show
-from sparkrel import session
-from sparkrel.arrays import stack
+from sparkrel.numeric.arrays import stack
+from sparkrel.spark import session
 from sparkrel.synthetic import people
 from sparkrel.synthetic.planted import Planted
 

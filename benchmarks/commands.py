@@ -20,14 +20,16 @@ import sparkrel
 from benchmarks.common import Targets, read_delta, show
 from benchmarks.peers import timed
 from benchmarks.shapes import uniform
-from sparkrel import session
-from sparkrel.ranking.index import scanned_entities
-from sparkrel.ranking.search import needs_index
+from sparkrel.retrieval.index import scanned_entities
+from sparkrel.retrieval.search import needs_index
+from sparkrel.spark import session
 
 JOBS = Path(__file__).parents[1] / "jobs"
 TASTES = 20
 ASKED = 1_000
-COPY = "from sparkrel.session import start; start().read.format('delta').load('{}').write.format('delta').save('{}')"
+COPY = (
+    "from sparkrel.spark.session import start; start().read.format('delta').load('{}').write.format('delta').save('{}')"
+)
 
 
 def write_inputs(spark, folder, triples):

@@ -12,15 +12,15 @@ from sklearn.metrics import adjusted_rand_score
 
 import sparkrel
 from benchmarks.common import DATA, Targets, read_delta, read_tsv, show
-from sparkrel import session
-from sparkrel.arrays import unit, windows
-from sparkrel.pipeline.protocols import FOLDS, cell_folds, precision_recall_areas
+from benchmarks.planted_classes import planted_classes
+from sparkrel.evaluation.protocols import FOLDS, cell_folds, precision_recall_areas
+from sparkrel.numeric.arrays import unit, windows
+from sparkrel.spark import session
+from sparkrel.spark.transport import Cluster
 from sparkrel.store.models import load_model
 from sparkrel.store.runs import find_run
 from sparkrel.store.tables import Store
-from sparkrel.synthetic.classes import planted_classes
 from sparkrel.synthetic.people import save
-from sparkrel.transport import Cluster
 
 FACTORS_ALONE = {"ranker.enabled": False, "holdout.share": 0}
 # RESCAL's published figure, and the target for our best model.
@@ -104,9 +104,12 @@ def svo(folder, check):
 
     with Cluster(session.start()) as cluster:
         store = Store.at(cluster.spark, folder)
-        graph, knowledge = load_model(cluster, store, find_run(store, None))
-    model, verbs = knowledge.model, {name.strip("_").removesuffix("_VB"): p for p, name in enumerate(graph.shape.names)}
-    vectors, weights = model.unpack(knowledge.relations[0])
+        graph, model = load_model(cluster, store, find_run(store, None))
+    model, verbs = (
+        model.factorization,
+        {name.strip("_").removesuffix("_VB"): p for p, name in enumerate(graph.shape.names)},
+    )
+    vectors, weights = model.unpack(model.relations[0])
     check(
         f"relation parameters, against {model.predicates * model.rank**2:,} for full matrices",
         vectors.size + weights.nnz,
@@ -114,7 +117,7 @@ def svo(folder, check):
     pairs = [pair for pair in read_tsv(DATA / "yp130" / "pairs.tsv.gz") if pair[0] in verbs and pair[1] in verbs]
     rows = factors(folder)[1].astype(np.float32)
     ends = np.random.default_rng(0).integers(1000, size=(2, 4000))
-    profiles = model.pair_scores(knowledge.relations, *rows[ends])
+    profiles = model.pair_scores(model.relations, *rows[ends])
     profiles = unit((profiles - profiles.mean(axis=0) - profiles.mean(axis=1, keepdims=True) + profiles.mean()).T)
     cosines = [profiles[verbs[one]] @ profiles[verbs[other]] for one, other, _ in pairs]
     check(

@@ -6,7 +6,7 @@ import tempfile
 import sparkrel
 from benchmarks.common import DATA, show
 from benchmarks.meter import Meter
-from sparkrel import session
+from sparkrel.spark import session
 
 QUERY = "SELECT count(*) AS triples, count_if(probability > 0.8) AS likely FROM predicted_triples"
 

@@ -5,7 +5,6 @@ import statistics
 import sys
 import time
 from importlib import import_module
-from types import SimpleNamespace
 
 import numpy as np
 from pyspark.ml.recommendation import ALS
@@ -13,24 +12,24 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from benchmarks.common import DATA, Targets
-from sparkrel import session
-from sparkrel.arrays import stack
 from sparkrel.config import EngineSettings, HoldoutSettings, ModelSettings, Settings
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import choose_model, plan_layout
-from sparkrel.engine.trainer import Trainer
 from sparkrel.engine.waves import in_waves
 from sparkrel.graph.encoded import both_ways
 from sparkrel.graph.holdout import Holdout
 from sparkrel.graph.ids import encode
+from sparkrel.inference.candidates import latent_request
+from sparkrel.inference.scoring_model import ScoringModel
+from sparkrel.inference.trained import Trained, training_scorer
 from sparkrel.models import MODELS
-from sparkrel.pipeline.scoring import Trained, training_scorer
-from sparkrel.ranking.knowledge import Knowledge
-from sparkrel.ranking.scorer import _question
-from sparkrel.sources.columns import Reading
+from sparkrel.numeric.arrays import stack
+from sparkrel.sources.columns import ReadOptions
 from sparkrel.sources.reader import read_triples
+from sparkrel.spark import session
+from sparkrel.spark.transport import Cluster, collect_columns, columns_of
 from sparkrel.synthetic.planted import Planted
-from sparkrel.transport import Cluster, collect_columns, columns_of
+from sparkrel.training.trainer import Trainer
 
 
 def timed(work):
@@ -46,7 +45,7 @@ def graph_of(cluster, triples):
 def generated(cluster):
     """10M triples, 1M entities, 50 predicates."""
     facts = Planted(10_600_000, 1_000_000, 50).frame(cluster.spark, iris=False).where("NOT withheld")
-    return graph_of(cluster, cluster.keep(facts.select(*(F.col(key).cast("string") for key in facts.columns[:3]))))
+    return graph_of(cluster, cluster.persist(facts.select(*(F.col(key).cast("string") for key in facts.columns[:3]))))
 
 
 def our_iteration(graph, name, rank, repeats, warm_up=True, **engine):
@@ -64,10 +63,9 @@ def our_iteration(graph, name, rank, repeats, warm_up=True, **engine):
             earlier.storage.close()
             seconds.append(elapsed)
     return statistics.median(seconds[warm_up:]), Trained.of(
-        SimpleNamespace(details={"valid": None}),
         graph,
         state.factors,
-        Knowledge.of_factors(model, state.relations, graph.shape.slices, True),
+        ScoringModel.of_factors(model, state.relations, graph.shape.slices, True),
     )
 
 
@@ -109,7 +107,7 @@ def mllib(graph, rank):
     ratings = both_ways(graph.triples).select(
         query.alias("user"), F.col("answer").cast("int").alias("item"), F.lit(1.0).alias("rating")
     )
-    ratings, cores = graph.cluster.keep(ratings), graph.cluster.cores
+    ratings, cores = graph.cluster.persist(ratings), graph.cluster.cores
 
     def fit(iterations):
         return timed(
@@ -129,10 +127,10 @@ def mllib(graph, rank):
 def latent_top_10(scorer, rows, count, probes):
     """Finds each query's best unknown answers by latent score alone."""
     with scorer.cluster.scope() as scope:
-        shared = scope.share(scorer.knowledge)
+        shared = scope.broadcast(scorer.model)
 
         def work(batches):
-            ask = lambda queries, view: _question(queries, view, shared.value)  # noqa: E731
+            ask = lambda queries, view: latent_request(queries, view, shared.value)  # noqa: E731
             return scorer.search.top(scorer._start(batches), ask, 10, probes, lambda _, best, __: best.ids)
 
         assert in_waves(scope, rows, count, (scorer.graph, scorer.vectors), work).values().map(len).sum() == count
@@ -142,7 +140,7 @@ def our_top_10(trained):
     """Without known answers, which MLlib doesn't filter out."""
     graph = trained.graph
     scorer = training_scorer(trained, Settings())
-    queries = graph.cluster.keep(both_ways(graph.triples).select("entity", "slice").distinct())
+    queries = graph.cluster.persist(both_ways(graph.triples).select("entity", "slice").distinct())
     count, rows = queries.count(), columns_of(queries)
 
     def search():
@@ -161,7 +159,7 @@ def main(wanted):
 
     with Cluster(session.start()) as cluster:
         source = DATA / "fb15k-237" / "train.tsv.gz"
-        freebase = graph_of(cluster, read_triples(cluster, source, Reading(Settings().input)).links)
+        freebase = graph_of(cluster, read_triples(cluster, source, ReadOptions(Settings().input)).links)
         if "rescal" in wanted:
             ours, _ = our_iteration(freebase, "rescal", 100, 15)
             compare(

@@ -1,11 +1,11 @@
-"""Times `run` beside `ingest`, and a small `predict` beside `runs`, as commands on the graph of `benchmarks.commands`."""
+"""Times `run` beside `ingest`, and a small `predict` beside `runs`, on the graph of `benchmarks.commands`."""
 
 import sys
 from pathlib import Path
 
 from benchmarks.commands import by_command, write_inputs
 from benchmarks.common import Targets, show
-from sparkrel import session
+from sparkrel.spark import session
 
 QUERIES = 300
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import sparkrel
 from benchmarks.common import Targets
 from benchmarks.meter import GIB, Meter
-from sparkrel import session
+from sparkrel.spark import session
 from sparkrel.store.runs import all_runs
 from sparkrel.store.tables import Store
 
@@ -48,7 +48,7 @@ def main():
     print({name: value for name, value in summary.items() if not isinstance(value, dict)})
 
     valid, input_bytes = summary["metrics"]["valid"], sum(path.stat().st_size for path in graph.rglob("*"))
-    iterations = [step["seconds"] for step in all_runs(Store.at(session.start(), store))[-1].details["curve"]]
+    iterations = [step.seconds for step in all_runs(Store.at(session.start(), store))[-1].details.curve]
     check("minutes", seconds / 60, most=targets.get("minutes"))
     check("seconds of the median iteration", statistics.median(iterations), most=targets.get("iteration"))
     check("all processes, GiB", meter.peak("all") / GIB, most=20)

@@ -8,31 +8,35 @@ from pyspark.sql import functions as F
 import sparkrel
 from benchmarks.common import Targets
 from benchmarks.peers import latent_top_10, timed
-from sparkrel import session
 from sparkrel.config import Settings
+from sparkrel.evaluation.held_out import held_out
+from sparkrel.evaluation.metrics import evaluate, headline
 from sparkrel.graph.encoded import both_ways
+from sparkrel.inference.trained import training_scorer
 from sparkrel.pipeline.job import open_job
-from sparkrel.pipeline.scoring import held_out, load, training_scorer
-from sparkrel.ranking.metrics import evaluate, headline
+from sparkrel.pipeline.load import load_trained, open_run
+from sparkrel.spark import session
+from sparkrel.spark.transport import columns_of
 from sparkrel.store.runs import find_run
-from sparkrel.transport import columns_of
 
 ONE_QUERY_IN = 150
 
 
 def index(store, check):
     with open_job(session.start(), store, Settings(), True) as job:
-        trained = load(job, find_run(job.store, None))
+        trained = load_trained(job, open_run(job, find_run(job.store, None)))
         queries = both_ways(trained.graph.triples).select("entity", "slice")
         queries = queries.where(F.pmod(F.xxhash64("entity", "slice"), F.lit(ONE_QUERY_IN)) == 0).distinct()
-        rows = job.cluster.keep(columns_of(queries))
+        rows = job.cluster.persist(columns_of(queries))
         count = rows.values().map(lambda columns: len(columns["entity"])).sum()
         scorer, seconds, mrr = training_scorer(trained, job.settings), {}, {}
         built, _ = timed(lambda: scorer.search.index)
         for method in ("exact", "indexed"):
             # Set in place, so that the index is built once.
             object.__setattr__(scorer.search, "method", method)
-            mrr[method] = headline(evaluate(scorer, trained.graph, held_out(trained), "valid"))["valid"]["model"]["mrr"]
+            mrr[method] = headline(evaluate(scorer, trained.graph, held_out(trained.graph), "valid"))["valid"]["model"][
+                "mrr"
+            ]
             probes, started = scorer.effort_for(rows, count).probes, time.perf_counter()
             latent_top_10(scorer, rows, count, probes)
             seconds[method] = time.perf_counter() - started

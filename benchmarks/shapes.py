@@ -16,11 +16,11 @@ import sparkrel
 from benchmarks.common import Targets, show
 from benchmarks.meter import GIB, Meter
 from benchmarks.peers import our_iteration
-from sparkrel import session
 from sparkrel.graph.encoded import Graph
-from sparkrel.pipeline.planning import typical_shape
-from sparkrel.progress import Stages
-from sparkrel.transport import Cluster
+from sparkrel.planning.estimates import typical_shape
+from sparkrel.spark import session
+from sparkrel.spark.progress import Stages
+from sparkrel.spark.transport import Cluster
 
 PARTITIONS = 8
 # A smaller task says more of the compiler and the collector than of its data.

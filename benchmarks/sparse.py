@@ -12,13 +12,15 @@ from pyspark.sql import functions as F
 
 from benchmarks.common import DATA, show
 from sparkrel import ModelError
-from sparkrel.api.context import working
-from sparkrel.config import ModelSettings
+from sparkrel.config import ModelSettings, Settings
 from sparkrel.engine.layout import choose_model, plan_layout
-from sparkrel.engine.loop import Start, fit
 from sparkrel.graph.holdout import Holdout
 from sparkrel.graph.ids import encode
 from sparkrel.models import MODELS
+from sparkrel.pipeline.job import open_job
+from sparkrel.pipeline.read import read_input
+from sparkrel.spark import session
+from sparkrel.training.loop import Start, fit
 
 
 def communities(triples=4_000_000, entities=400_000, size=200, predicates=80):
@@ -31,8 +33,8 @@ def communities(triples=4_000_000, entities=400_000, size=200, predicates=80):
 
 def train_all(source, store, cases):
     """The stage of `train` that fits the factors, for each model, on one encoding of the graph."""
-    with working(store, {}) as job:
-        triples = job.read_input(source).links.withColumn("given", F.lit(False))
+    with open_job(session.start(), store, Settings(), True) as job:
+        triples = read_input(job, source).links.withColumn("given", F.lit(False))
         graph, _ = encode(job.cluster, triples, None, Holdout(0, 0), job.settings.holdout)
         for settings in cases:
             model, started = choose_model(graph.shape, settings), time.perf_counter()

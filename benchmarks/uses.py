@@ -15,7 +15,7 @@ from sklearn.metrics import auc, precision_recall_curve
 import sparkrel
 from benchmarks.common import DATA, Targets, read_tsv, show
 from benchmarks.meter import GIB, Meter
-from sparkrel import session
+from sparkrel.spark import session
 from sparkrel.synthetic.people import save
 from sparkrel.synthetic.planted import PREDICATE
 

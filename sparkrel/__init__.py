@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from sparkrel.errors import GateError, InputError, ModelError, SparkrelError
 
 if TYPE_CHECKING:
-    from sparkrel.api.analysing import classify, fold_in, query, report, resolve, similar, taxonomy
-    from sparkrel.api.asking import evaluate, predict, score, sql
+    from sparkrel.api.analysis import classify, fold_in, query, report, resolve, similar, taxonomy
     from sparkrel.api.context import Result
-    from sparkrel.api.running import plan, publish, rollback, run, train
-    from sparkrel.api.upkeep import forget, generate, ingest, prune, runs
+    from sparkrel.api.maintenance import forget, generate, ingest, prune, runs
+    from sparkrel.api.prediction import evaluate, predict, score, sql
+    from sparkrel.api.training import plan, publish, rollback, run, train
 
 __all__ = [
     "GateError",
@@ -46,5 +46,6 @@ def __getattr__(name: str) -> Any:
     """The API loads on first use, so that `--help` and the Python workers don't wait for it."""
     if name not in __all__:
         raise AttributeError(f"module 'sparkrel' has no attribute {name!r}")
-    modules = (import_module(f"sparkrel.api.{part}") for part in ("running", "asking", "upkeep", "analysing"))
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    modules = (import_module(f"sparkrel.api.{part}") for part in ("training", "prediction", "maintenance", "analysis"))
+    found = (getattr(module, name, None) for module in modules)
+    return next(value for value in found if getattr(value, "__module__", "").startswith("sparkrel.api."))

@@ -76,7 +76,7 @@ class HoldoutSettings(Section):
 
 
 class ModelSettings(Section):
-    name: Literal["weighted", "rescal", "nonnegative", "logistic", "lfm", "blockmodel"] = "weighted"
+    name: str = "weighted"
     rank: int | None = Field(default=None, ge=1, le=1024)
     iterations: int | None = Field(default=None, ge=1)
     max_iterations: int = Field(default=30, ge=1)
@@ -98,6 +98,9 @@ class RuleSettings(Section):
 class RankerSettings(Section):
     enabled: bool = True
     missing_rate: float = Field(default=0.1, gt=0, lt=1)
+
+    def missing_facts(self, links: int) -> float:
+        return links * self.missing_rate / (1 - self.missing_rate)
 
 
 class PredictSettings(Section):
@@ -157,12 +160,14 @@ class Settings(Section):
 
     def given(self) -> dict[str, Any]:
         """The settings that somebody chose, by dotted name."""
-        return _flatten(self.model_dump(exclude_unset=True, mode="json"))
+        return flatten_settings(self.model_dump(exclude_unset=True, mode="json"))
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """These settings with others on top, given by dotted name or as nested sections. None changes nothing."""
         sections: dict[str, dict[str, Any]] = {}
-        for name, value in (self.given() | {k: v for k, v in _flatten(changes).items() if v is not None}).items():
+        for name, value in (
+            self.given() | {k: v for k, v in flatten_settings(changes).items() if v is not None}
+        ).items():
             if name not in NAMES:
                 close = [known for known in NAMES if known.endswith(f".{name}")] or difflib.get_close_matches(
                     name, NAMES
@@ -179,12 +184,11 @@ class Settings(Section):
             raise InputError(f"Setting {section}.{key} can't be {sections[section][key]!r}. {reason}.") from None
 
 
-def resolve(config: str | Path | None = None, settings: Mapping[str, Any] | None = None, **flags: Any) -> Settings:
-    """Flags override `settings`, and those override the file."""
-    if unknown := sorted(flags.keys() - SHORTCUTS.keys()):
-        raise InputError(f"Unknown option {unknown[0]!r}. Other settings go in settings={{'section.key': value}}.")
-    by_flag = {SHORTCUTS[flag]: value for flag, value in flags.items()}
-    chosen = Settings().changed(_read_file(config) if config else {}).changed(settings or {}).changed(by_flag)
+def resolve(arguments: Mapping[str, Any]) -> Settings:
+    """From a call's arguments: its flags override its `settings`, and those override its `config` file."""
+    file, by_flag = arguments.get("config"), {name: arguments.get(flag) for flag, name in SHORTCUTS.items()}
+    chosen = Settings().changed(_read_file(file) if file else {}).changed(arguments.get("settings") or {})
+    chosen = chosen.changed(by_flag)
     if len(chosen.input.columns or ()) == 2 and not chosen.input.predicate:
         raise InputError("--columns needs three names, or two and --predicate NAME for an edge list.")
     return chosen
@@ -203,11 +207,11 @@ def _read_file(path: str | Path) -> dict[str, Any]:
         raise InputError(f"Can't read the settings in {path}: {error}") from None
 
 
-def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+def flatten_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in settings.items():
         flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, Mapping) else {name: value}
     return flat
 
 
-NAMES = list(_flatten(Settings().model_dump()))
+NAMES = list(flatten_settings(Settings().model_dump()))

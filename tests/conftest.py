@@ -7,9 +7,9 @@ import pytest
 from hypothesis import settings
 
 import sparkrel
-from sparkrel import session, tuning
+from sparkrel.spark import session, tuning
+from sparkrel.spark.transport import Cluster
 from sparkrel.synthetic.people import true_facts, withhold
-from sparkrel.transport import Cluster
 from tests.helpers import QUICK_PLANS, frame
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -18,6 +18,9 @@ settings.load_profile("quick")
 
 def pytest_collection_modifyitems(items):
     """The longest tests start first, so that the workers end together."""
+    for item in items:
+        if "spark" not in item.fixturenames and item.path.name != "test_processes.py":
+            item.add_marker("quick")
     items.sort(key=lambda item: item.path.name != "test_processes.py")
 
 

@@ -67,3 +67,13 @@ def command(capsys, *arguments):
     printed = capsys.readouterr()
     assert "Traceback" not in printed.err
     return code, json.loads(printed.out)
+
+
+ROUTED = {"engine.broadcast_mb": 0.002, "engine.blocks": 3}
+
+
+MARKUP = "<script>alert('$x$')</script>"
+
+
+def figures(rows):
+    return {(row.scorer, row.metric): row.value for row in rows.where("predicate IS NULL").collect()}

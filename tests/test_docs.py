@@ -6,7 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 import sparkrel
-from sparkrel.cli import COMMANDS
+from sparkrel.cli.commands import COMMANDS
 from sparkrel.config import NAMES, resolve
 from sparkrel.store.results import PREDICTED_TRIPLES
 from sparkrel.synthetic.people import true_facts
@@ -54,7 +54,7 @@ def test_the_readmes_query_is_the_demos():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_settings_are_valid(path):
-    assert resolve(path).given()
+    assert resolve({"config": path}).given()
 
 
 def test_the_cookbooks_why_keeps_every_row_once_and_finds_every_rule(people):

@@ -17,7 +17,7 @@ import pytest
 from pyarrow.fs import S3FileSystem, copy_files
 
 import sparkrel
-from sparkrel import session
+from sparkrel.spark import session
 from sparkrel.synthetic.people import save, true_facts, withhold
 from tests.helpers import QUICK_PLANS, files_of, frame, rows_of, traces, triple
 
@@ -107,7 +107,7 @@ def submit(job, *arguments, before=()):
 def test_a_submitted_session_reads_delta_logs_in_one_task_a_core(tmp_path):
     script = tmp_path / "job.py"
     script.write_text(
-        "from sparkrel import session\n"
+        "from sparkrel.spark import session\n"
         "print('tasks:', session.start().conf.get('spark.databricks.delta.snapshotPartitions'))"
     )
     with started(*submit(script, before=("--master", "local[3]"))) as process:
@@ -214,7 +214,7 @@ def test_the_wheel_on_a_growing_cluster_matches_local_mode_though_each_stage_los
         job = stack.enter_context(started(*command, cwd=tmp_path))
         # Each line comes as a stage begins, or in the midst of training. The oldest executor holds the most.
         stages = ("read", "train", "rules", "ranker", "evaluate", "gate", "predict")
-        for line in ("Reading", f"{stages[0]}: done", "iteration 2", *(f"{stage}: done" for stage in stages[1:])):
+        for line in ("ReadOptions", f"{stages[0]}: done", "iteration 2", *(f"{stage}: done" for stage in stages[1:])):
             read_until(job, line)
             wait_for(executors)
             oldest = executors()[0].parent()
@@ -336,7 +336,7 @@ def test_a_store_on_s3(tmp_path):
 def test_kernels_run_from_a_zip_where_no_cache_folder_can_be_written(tmp_path):
     shipped = shutil.make_archive(tmp_path / "shipped", "zip", ROOT, "sparkrel")
     (tmp_path / "file").touch()
-    script = "from sparkrel import arrays as a; print(a.lower_bound(a.np.arange(5), 0, 5, 3), '.zip' in a.__file__)"
+    script = "import sparkrel.numeric.arrays as a; print(a.lower_bound(a.np.arange(5), 0, 5, 3), '.zip' in a.__file__)"
     closed = {"HOME": tmp_path / "file", "TMPDIR": tmp_path, "PYTHONPATH": shipped}
     with started(sys.executable, "-c", script, env=closed, cwd=tmp_path) as process:
         assert process.stdout.read() == "3 True\n"

@@ -1,1 +1,1 @@
-"""The training loop, and the blocks and the exchange that it runs on."""
+"""Blocks and shards of the graph, the exchange of rows between them, and lookups."""

@@ -2,24 +2,34 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark import RDD
 from pyspark.sql import DataFrame
 
-from sparkrel.arrays import Array, Columns, compact, distinct, draw, group_by, select, stack
 from sparkrel.engine.layout import SPREAD, Layout
 from sparkrel.graph.adjacency import group_key, of_group_key
 from sparkrel.models.edges import Edges
-from sparkrel.packing import Packed
-from sparkrel.transport import Cluster, columns_of, combine, each, messages, split
+from sparkrel.numeric.arrays import Array, Columns, compact, distinct, draw, group_by, select, stack
+from sparkrel.numeric.packing import Packed
+from sparkrel.spark.transport import (
+    Cluster,
+    Partitioned,
+    columns_of,
+    flatten,
+    map_blocks,
+    map_messages,
+    split,
+    tree_reduce,
+)
 
 OWN, HUB, HOME, CHANGED = range(4)
 NO_EDGES = dict.fromkeys(("entity", "slice", "answer"), np.empty(0, np.int64))
 # A step's share for a row or a predicate, over the share of its triples that changed. Full steps night after night
 # would overfit the triples that stay. At this rate a triple gets about as much training as in one cold run.
-MOBILITY = 2
+STEP_RATE = 2
 
 
 class Change(NamedTuple):
@@ -31,8 +41,8 @@ class Change(NamedTuple):
     """How many triples of each came or went."""
 
 
-def mobility(changes: Array, sizes: Array) -> Array:
-    return np.minimum(MOBILITY * changes / np.maximum(sizes, 1), 1).astype(np.float32)
+def step_size(changes: Array, sizes: Array) -> Array:
+    return np.minimum(STEP_RATE * changes / np.maximum(sizes, 1), 1).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -58,33 +68,31 @@ class Block:
 
 
 class Blocks(NamedTuple):
-    blocks: RDD
-    routes: RDD | None
+    blocks: Partitioned[Block]
+    routes: Partitioned[list[tuple[int, Array]]] | None
     """For each block, pairs of (destination, which of its routed rows to send)."""
     hub_degrees: Array
     hub_changes: Array
 
 
 def build_blocks(cluster: Cluster, triples: RDD, layout: Layout, change: Change | None) -> Blocks:
-    def of_hubs(index: int, parts: list[Block]) -> Array:
+    def of_hubs(index: int, block: Block) -> Array:
         changes, ids = np.zeros(layout.hubs, np.float32), layout.owned(index, 0, layout.hubs)
-        changes[ids] = parts[0].changes[: len(ids)]
-        return np.array([_degrees(parts[0].hub_edges, layout.hubs), changes])
+        changes[ids] = block.changes[: len(ids)]
+        return np.array([_degrees(block.hub_edges, layout.hubs), changes])
 
     sent = triples.flatMap(lambda pair: _deal(pair[1], layout))
     if change:
         ends = columns_of(change.ends, lambda part: split(part, part["entity"] % layout.blocks))
         sent += ends.mapValues(lambda part: (CHANGED, part))
     with cluster.scope() as scratch:
-        dealt = scratch.send(sent, layout.blocks)
-        blocks = cluster.keep(each(dealt, lambda index, parts: assemble(index, parts, layout).packed()))
-        hubs = combine(each(blocks, of_hubs), np.add)
+        dealt = scratch.shuffle(sent, layout.blocks)
+        blocks: RDD = cluster.persist(map_messages(dealt, lambda index, parts: assemble(index, parts, layout).packed()))
+        hubs = tree_reduce(map_blocks(blocks, of_hubs), np.add)
         routes = None
         if layout.routes_rows:
-            requests = scratch.send(
-                messages(blocks, lambda index, parts: _request(index, parts[0], layout)), layout.blocks
-            )
-            routes = cluster.keep(each(requests, lambda _, parts: parts))
+            requests = scratch.shuffle(flatten(map_blocks(blocks, partial(_request, layout=layout))), layout.blocks)
+            routes = cluster.persist(map_messages(requests, lambda _, parts: parts))
             routes.count()
     return Blocks(blocks, routes, *hubs)
 
@@ -100,7 +108,7 @@ def directed(triples: Columns) -> Columns:
     }
 
 
-class Parcel(NamedTuple):
+class EdgePayload(NamedTuple):
     """Edges on their way to a block. These bytes are most of what a run shuffles."""
 
     groups: Array
@@ -108,18 +116,18 @@ class Parcel(NamedTuple):
     slice_bits: int
 
     @classmethod
-    def dealt(cls, edges: Columns, blocks: Array) -> Iterator[tuple[int, "Parcel"]]:
+    def dealt(cls, edges: Columns, blocks: Array) -> Iterator[tuple[int, "EdgePayload"]]:
         bits = int(edges["slice"].max(initial=0)).bit_length()
         groups, answers = compact(group_key(edges["entity"], edges["slice"], bits)), edges["answer"]
         return ((block, cls(groups[rows], answers[rows], bits)) for block, rows in group_by(blocks))
 
     @staticmethod
-    def edges(parcels: Iterable["Parcel"]) -> Columns:
-        opened = ((*of_group_key(groups.astype(np.int64), bits), answers) for groups, answers, bits in parcels)
+    def edges(payloads: Iterable["EdgePayload"]) -> Columns:
+        opened = ((*of_group_key(groups.astype(np.int64), bits), answers) for groups, answers, bits in payloads)
         return stack([NO_EDGES, *(dict(zip(NO_EDGES, columns, strict=True)) for columns in opened)])
 
 
-def _deal(triples: Columns, layout: Layout) -> Iterator[tuple[int, tuple[int, Parcel]]]:
+def _deal(triples: Columns, layout: Layout) -> Iterator[tuple[int, tuple[int, EdgePayload]]]:
     edges = directed(triples)
     of_hub = edges["entity"] < layout.hubs
     owner = np.where(of_hub, edges["answer"], edges["entity"]).astype(np.int64) % layout.blocks
@@ -128,12 +136,12 @@ def _deal(triples: Columns, layout: Layout) -> Iterator[tuple[int, tuple[int, Pa
         home[np.tile(draw(triples["s"], triples["p"], triples["o"]) >= layout.sampled[triples["p"]], 2)] = SPREAD
     numbered = edges | {"entity": (edges["entity"].astype(np.int64) - layout.hubs) // layout.blocks}
     for kind, chosen, blocks in ((OWN, ~of_hub, owner), (HUB, of_hub, owner), (HOME, home != SPREAD, home)):
-        for block, part in Parcel.dealt(select(numbered if kind == OWN else edges, chosen), blocks[chosen]):
+        for block, part in EdgePayload.dealt(select(numbered if kind == OWN else edges, chosen), blocks[chosen]):
             yield block, (kind, part)
 
 
 def assemble(index: int, parts: list[tuple[int, Any]], layout: Layout) -> Block:
-    own, hub, home = (Parcel.edges(part for kind, part in parts if kind == wanted) for wanted in (OWN, HUB, HOME))
+    own, hub, home = (EdgePayload.edges(part for kind, part in parts if kind == wanted) for wanted in (OWN, HUB, HOME))
     changed = np.concatenate([NO_EDGES["entity"], *(part["entity"] for kind, part in parts if kind == CHANGED)])
     own_ids = layout.owned(index, layout.hubs, layout.entities)
     stride = layout.entities // layout.blocks + 1

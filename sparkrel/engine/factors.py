@@ -11,12 +11,22 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, FloatType, StructField, StructType
 
-from sparkrel.arrays import Array, Columns, parts_needed, windows
-from sparkrel.bfloat16 import narrowed, widened
-from sparkrel.broadcasts import Shared
 from sparkrel.engine.layout import Layout
 from sparkrel.graph.encoded import joinable
-from sparkrel.transport import PARCEL_BYTES, Cluster, columns_of, each, lists, settle_worker, split
+from sparkrel.numeric.arrays import Array, Columns, parts_needed, windows
+from sparkrel.numeric.bfloat16 import narrowed, widened
+from sparkrel.spark.broadcasts import Broadcast
+from sparkrel.spark.transport import (
+    PAYLOAD_BYTES,
+    Cluster,
+    Partitioned,
+    columns_of,
+    lists,
+    map_blocks,
+    map_messages,
+    split,
+    tune_worker,
+)
 
 SCHEMA = pa.schema({"id": pa.int64(), "factors": pa.list_(pa.float32())})
 FILLED_ROWS = 1 << 16
@@ -39,8 +49,8 @@ class Factors:
     """The rows have the layout's type."""
 
     layout: Layout
-    broadcast: Shared[Vectors]
-    routed: RDD | None
+    broadcast: Broadcast[Vectors]
+    routed: Partitioned[Array] | None
     """For each block, the rows of its ids from `layout.shared` on."""
 
     @property
@@ -49,7 +59,7 @@ class Factors:
 
     @classmethod
     def sharing(cls, cluster: Cluster, layout: Layout, shared: Array, routed: RDD | None) -> "Factors":
-        return cls(layout, cluster.share(Vectors(np.arange(len(shared)), shared)), routed)
+        return cls(layout, cluster.broadcast(Vectors(np.arange(len(shared)), shared)), routed)
 
     @classmethod
     def of(
@@ -96,9 +106,9 @@ class Factors:
             rest = within(layout.shared, layout.entities).flatMap(
                 lambda pair: split(pair[1], pair[1]["id"] % layout.blocks)
             )
-            routed = cluster.keep(each(cluster.send(rest, layout.blocks), place))
+            routed = cluster.persist(map_messages(cluster.shuffle(rest, layout.blocks), place))
         elif layout.routes_rows:
-            routed = each(cluster.partitions(layout.blocks), place)
+            routed = map_messages(cluster.partitions(layout.blocks), place)
         return cls.sharing(cluster, layout, shared, routed)
 
     def to_frame(self, cluster: Cluster) -> DataFrame:
@@ -110,7 +120,7 @@ class Factors:
         shared, count = self.broadcast, self.layout.shared
 
         def attach(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            settle_worker()
+            tune_worker()
             for batch in batches:
                 rows = widened(shared.value.rows.take(batch["id"].to_numpy(), axis=0))
                 yield pa.record_batch([*batch.columns, lists(rows)], [*batch.schema.names, "factors"])
@@ -124,15 +134,15 @@ class Factors:
 
     def routed_vectors(self) -> RDD | None:
         layout = self.layout
-        return self.routed and each(
-            self.routed, lambda block, parts: Vectors(layout.owned(block, layout.shared, layout.entities), parts[0])
+        return self.routed and map_blocks(
+            self.routed, lambda block, rows: Vectors(layout.owned(block, layout.shared, layout.entities), rows)
         )
 
 
-def pieces_of(cluster: Cluster, shared: Shared[Vectors], routed: RDD | None) -> RDD:
+def pieces_of(cluster: Cluster, shared: Broadcast[Vectors], routed: RDD | None) -> RDD:
     """All rows as `Vectors`, of which a partition has one."""
     count = len(shared.value.ids)
-    pieces = parts_needed(shared.value.rows.nbytes, PARCEL_BYTES, cluster.cores)
+    pieces = parts_needed(shared.value.rows.nbytes, PAYLOAD_BYTES, cluster.cores)
     bounds = (slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces))
     at_hand = cluster.context.parallelize(enumerate(bounds), pieces).mapValues(lambda some: shared.value.take(some))
     return at_hand if routed is None else at_hand + routed
@@ -140,7 +150,7 @@ def pieces_of(cluster: Cluster, shared: Shared[Vectors], routed: RDD | None) -> 
 
 def _tables(vectors: RDD) -> RDD:
     def tables(some: Vectors) -> Iterator[pa.Table]:
-        for window in windows(len(some.ids), PARCEL_BYTES // 16 // some.rows.shape[1]):
+        for window in windows(len(some.ids), PAYLOAD_BYTES // 16 // some.rows.shape[1]):
             yield pa.table({"id": some.ids[window], "factors": lists(widened(some.rows[window]))})
 
     return vectors.flatMapValues(tables)

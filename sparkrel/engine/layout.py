@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from sparkrel.arrays import Array, parts_needed
-from sparkrel.bfloat16 import BFLOAT16
 from sparkrel.config import EngineSettings, ModelSettings
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Shape
 from sparkrel.graph.holdout import Part
-from sparkrel.models import MODELS
+from sparkrel.models import find_model
 from sparkrel.models.base import Model
+from sparkrel.numeric.arrays import Array, parts_needed
+from sparkrel.numeric.bfloat16 import BFLOAT16
 
 BLOCK_EDGES = 4_000_000
 BLOCK_ROW_BYTES = 64 << 20
@@ -52,6 +52,10 @@ class Layout:
         return self.shared < self.entities
 
     @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+    @property
     def row_bytes(self) -> int:
         return self.rank * self.dtype.itemsize
 
@@ -64,7 +68,7 @@ class Layout:
 
 
 def choose_model(shape: Shape, settings: ModelSettings) -> Model:
-    kind, wanted = MODELS[settings.name], settings.rank
+    kind, wanted = find_model(settings.name), settings.rank
     if wanted and wanted > shape.entities:
         raise InputError(
             f"Rank {wanted} is more than the graph's {shape.entities} entities. Lower --rank, or leave it out."

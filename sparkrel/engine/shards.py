@@ -2,19 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from pyspark import RDD
 
-from sparkrel.arrays import Array, Columns, distinct, draw, parts_needed, select, stack
-from sparkrel.engine.blocks import Parcel, directed
-from sparkrel.engine.lookup import Table
+from sparkrel.engine.blocks import EdgePayload, directed
+from sparkrel.engine.lookup import ShardedTable
 from sparkrel.graph.adjacency import GROUP_EDGES, INT32_MAX, Adjacency, Prefix, group_key, of_group_key
 from sparkrel.graph.encoded import Shape
-from sparkrel.packing import Packed
-from sparkrel.progress import portion
-from sparkrel.transport import RESULT_BYTES, Cluster, combine, compute, each, gather, split, together
+from sparkrel.numeric.arrays import Array, Columns, distinct, draw, parts_needed, select, stack
+from sparkrel.numeric.packing import Packed
+from sparkrel.spark.progress import portion
+from sparkrel.spark.transport import (
+    RESULT_BYTES,
+    Cluster,
+    collect_values,
+    map_blocks,
+    map_messages,
+    materialize,
+    split,
+    tree_reduce,
+    zip_blocks,
+)
 
 # Behind the broadcast adjacency, for what a batch fetches. A batch that needs more makes its worker copy the broadcast.
 ROOM_BYTES = 256 << 20
@@ -31,7 +40,7 @@ def build_shards(cluster: Cluster, shape: Shape, links: RDD, count: int, base: R
     with portion(0.15):
         huge, class_slice, entities = _huge_groups(cluster, shape, links), 2 * shape.slices, shape.entities
 
-    def deal(triples: Columns) -> Iterator[tuple[int, Parcel]]:
+    def deal(triples: Columns) -> Iterator[tuple[int, EdgePayload]]:
         edges = directed(triples)
         kept = edges["slice"] <= class_slice
         if len(huge):
@@ -43,43 +52,44 @@ def build_shards(cluster: Cluster, shape: Shape, links: RDD, count: int, base: R
             kept[heavy] &= (groups != keys) | (draw(keys, edges["answer"][heavy]) * sizes < GROUP_EDGES)
         edges = select(edges, kept)
         rows, owners = np.divmod(edges["entity"].astype(np.int64), count)
-        return Parcel.dealt(edges | {"entity": rows}, owners)
+        return EdgePayload.dealt(edges | {"entity": rows}, owners)
 
-    def assemble(number: int, parts: list[Any]) -> Packed:
-        ids, edges = np.arange(number, entities, count), Parcel.edges(parts[extends:])
+    def assemble(number: int, earlier: Adjacency | None, payloads: list[EdgePayload]) -> Packed:
+        ids, edges = np.arange(number, entities, count), EdgePayload.edges(payloads)
         shard = Adjacency.of(ids, edges | {"entity": ids[edges["entity"]]})
         groups = shard.groups(*of_group_key(huge[:, 0]))
         shard.counts[groups[groups >= 0]] = np.minimum(huge[groups >= 0, 1], INT32_MAX)
-        return Packed.of(Adjacency, parts[0].union(shard) if extends else shard)
+        return Packed.of(Adjacency, earlier.union(shard) if earlier else shard)
 
     with cluster.scope() as scratch:
-        dealt, extends = scratch.send(links.values().flatMap(deal), count), base is not None
-        shards = cluster.keep(each(together(base, dealt) if base else dealt, assemble))
-        compute(shards)
+        dealt = scratch.shuffle(links.values().flatMap(deal), count)
+        anew = map_messages(dealt, lambda number, payloads: assemble(number, None, payloads))
+        shards: RDD = cluster.persist(zip_blocks(base, [dealt], assemble) if base else anew)
+        materialize(shards)
     return shards
 
 
-def adjacency_table(cluster: Cluster, shards: RDD, entities: int, budget_mb: float) -> Table:
+def adjacency_table(cluster: Cluster, shards: RDD, entities: int, budget_mb: float) -> ShardedTable[Prefix]:
     cuts = distinct(np.geomspace(1, entities + 1, 200).round().astype(np.int64) - 1)
 
-    def bytes_below_cuts(_: int, parts: list[Adjacency]) -> Array:
-        return np.append(0, np.cumsum(parts[0].row_bytes()))[np.searchsorted(parts[0].ids, cuts)]
+    def bytes_below_cuts(_: int, shard: Adjacency) -> Array:
+        return np.append(0, np.cumsum(shard.row_bytes()))[np.searchsorted(shard.ids, cuts)]
 
-    def piece(_: int, parts: list[Adjacency]) -> Packed:
-        return Packed.of(Adjacency, parts[0].take(np.flatnonzero(parts[0].ids < cut)))
+    def piece(_: int, shard: Adjacency) -> Packed:
+        return Packed.of(Adjacency, shard.take(np.flatnonzero(shard.ids < cut)))
 
     with portion(0.2):
-        sizes = combine(each(shards, bytes_below_cuts), np.add)
+        sizes = tree_reduce(map_blocks(shards, bytes_below_cuts), np.add)
     cut, size = (column[sizes <= budget_mb * 2**20][-1] for column in (cuts, sizes))
     room = min(1, ROOM_BYTES / max(size, 1)) * (cut < entities)
     with cluster.scope() as scratch:
-        pieces = each(shards, piece)
+        pieces: RDD = map_blocks(shards, piece)
         if size > RESULT_BYTES:
             # They come twice, as the driver has no room to keep them beside the whole.
-            prefix = Adjacency.merged(_Streamed(scratch, scratch.keep(pieces), size), room)
+            prefix = Adjacency.merged(_Streamed(scratch, scratch.persist(pieces), size), room)
         else:
-            prefix = Adjacency.merged(gather(pieces), room)
-    return Table(cluster.share(Prefix(prefix, cut)), shards if cut < entities else None)
+            prefix = Adjacency.merged(collect_values(pieces), room)
+    return ShardedTable(cluster.broadcast(Prefix(prefix, cut)), shards if cut < entities else None)
 
 
 @dataclass(frozen=True)
@@ -112,5 +122,6 @@ def _huge_groups(cluster: Cluster, shape: Shape, links: RDD) -> Array:
         return np.column_stack((keys, sizes))[sizes > GROUP_EDGES]
 
     with cluster.scope() as scratch:
-        huge = np.concatenate(gather(each(scratch.send(links.values().flatMap(count), tasks), add_up)))
+        counted = scratch.shuffle(links.values().flatMap(count), tasks)
+        huge = np.concatenate(collect_values(map_messages(counted, add_up)))
     return huge[np.argsort(huge[:, 0])]

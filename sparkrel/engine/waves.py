@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from pyspark import RDD
 
-from sparkrel.arrays import Array, Columns, draw, parts_needed, select, starts_of
-from sparkrel.engine.lookup import Batches, Table
-from sparkrel.progress import portion
-from sparkrel.transport import Cluster, combine, compute, each, split
+from sparkrel.engine.lookup import Batches, ShardedTable
+from sparkrel.numeric.arrays import Array, Columns, draw, parts_needed, select, starts_of
+from sparkrel.spark.progress import portion
+from sparkrel.spark.transport import Cluster, map_messages, materialize, split, tree_reduce
 
 BATCH_ROWS = 8_000
 # A wave has at least this many batches a core, and its shuffle files are freed before the next.
@@ -27,8 +27,8 @@ def in_waves(
     cluster: Cluster,
     rows: RDD,
     count: int,
-    tables: tuple[Table, ...],
-    work: Callable[[Batches], Batches],
+    tables: tuple[ShardedTable, ...],
+    work: Callable[[Batches[Columns]], Batches],
     cost: float = 1,
     slices: int = 0,
 ) -> RDD:
@@ -53,16 +53,16 @@ def in_waves(
     for wave in range(waves):
         with portion(1 / (waves - wave)), cluster.scope() as scratch:
             dealt = rows.values().flatMap(partial(deal, wave=wave))
-            results.append(cluster.detach(work(Batches.of(scratch, dealt, batches, *tables)).results()))
-            compute(results[-1])
+            results.append(cluster.checkpoint(work(Batches.of(scratch, dealt, batches, *tables)).results()))
+            materialize(results[-1])
     # Without their partitioner the waves line up one after another.
     return cluster.context.union([*results, cluster.context.parallelize([], 1)] if waves > 1 else results)
 
 
 def _slice_bounds(rows: RDD, slices: int) -> Array:
     """The share of the rows that lies before each slice."""
-    counts = each(
+    counts = map_messages(
         rows, lambda _, parts: sum((np.bincount(some["slice"], None, slices) for some in parts), np.zeros(slices))
     )
-    starts = starts_of(combine(counts, np.add))
+    starts = starts_of(tree_reduce(counts, np.add))
     return starts / max(starts[-1], 1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import (
+from sparkrel.numeric.arrays import (
     Array,
     Columns,
     inlined,

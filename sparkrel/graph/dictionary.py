@@ -14,9 +14,18 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns, compact, kernel, run_starts, select, spans, stack, starts_of
-from sparkrel.prefetching import AHEAD, prefetch
-from sparkrel.transport import Cluster, columns_of, each, gather, split, together
+from sparkrel.numeric.arrays import Array, Columns, compact, kernel, run_starts, select, spans, stack, starts_of
+from sparkrel.numeric.prefetching import AHEAD, prefetch
+from sparkrel.spark.transport import (
+    Cluster,
+    Partitioned,
+    collect_values,
+    columns_of,
+    map_blocks,
+    map_messages,
+    split,
+    zip_blocks,
+)
 
 WITNESS_BITS = 16
 WITNESS_MASK = (1 << WITNESS_BITS) - 1
@@ -42,9 +51,9 @@ class Dictionary(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Census:
+class DegreeCounts:
     cluster: Cluster
-    shards: RDD
+    shards: Partitioned[Columns]
     """Each has a range of hashes, in order."""
     sizes: Array
     """Rows of (degree, shard, entities), in the order of the ids."""
@@ -52,7 +61,7 @@ class Census:
     """Whether two keys have one hash."""
 
     @classmethod
-    def of(cls, cluster: Cluster, rows: DataFrame, parts: int) -> "Census":
+    def of(cls, cluster: Cluster, rows: DataFrame, parts: int) -> "DegreeCounts":
         """From rows with each end's hash, hs and ho, and 16 bits of another hash of it, cs and co."""
 
         def deal(some: Columns) -> Iterator[tuple[int, Columns]]:
@@ -69,20 +78,20 @@ class Census:
                 yield shard, part | {"degree": compact(part["degree"])}
 
         with cluster.scope() as scratch:
-            return cls._counted(cluster, scratch.send(columns_of(rows.select("hs", "ho", "cs", "co"), deal), parts))
+            return cls._counted(cluster, scratch.shuffle(columns_of(rows.select("hs", "ho", "cs", "co"), deal), parts))
 
     @classmethod
-    def _counted(cls, cluster: Cluster, dealt: RDD) -> "Census":
+    def _counted(cls, cluster: Cluster, dealt: RDD) -> "DegreeCounts":
         def in_order(_: int, parts: list[Columns]) -> Columns:
             ends = _added_up(stack([NO_ENDS, *parts]))
             return select(ends, np.argsort(ends["hash"]))
 
-        def count(shard: int, parts: list[Columns]) -> tuple[Array, bool]:
-            degrees, sizes = np.unique(parts[0]["degree"], return_counts=True)
-            return np.column_stack((degrees, np.full_like(sizes, shard), sizes)), bool(parts[0]["clashes"].any())
+        def count(shard: int, ends: Columns) -> tuple[Array, bool]:
+            degrees, sizes = np.unique(ends["degree"], return_counts=True)
+            return np.column_stack((degrees, np.full_like(sizes, shard), sizes)), bool(ends["clashes"].any())
 
-        shards = cluster.keep(each(dealt, in_order))
-        pieces, clashes = zip(*gather(each(shards, count)), strict=True)
+        shards = cluster.persist(map_messages(dealt, in_order))
+        pieces, clashes = zip(*collect_values(map_blocks(shards, count)), strict=True)
         sizes = np.concatenate(pieces)
         return cls(cluster, shards, sizes[np.lexsort((sizes[:, 1], -sizes[:, 0]))], any(clashes))
 
@@ -92,7 +101,7 @@ class Census:
         firsts = run_starts(self.sizes[:, 0])[:-1]
         return np.column_stack((self.sizes[firsts, 0], np.add.reduceat(self.sizes[:, 2], firsts)))
 
-    def without(self, repeats: DataFrame) -> "Census":
+    def without(self, repeats: DataFrame) -> "DegreeCounts":
         """Takes each `id`'s `times` off its degree."""
         entries = self.frame().withColumn("id", F.shiftright("entry", WITNESS_BITS))
         parts = self.shards.getNumPartitions()
@@ -100,14 +109,14 @@ class Census:
         def deal(some: Columns) -> Iterator[tuple[int, Columns]]:
             return split(some, _ranges(some["hash"], parts))
 
-        def corrected(_: int, pieces: list[Columns]) -> Columns:
-            degrees = pieces[0]["degree"].copy()
-            for some in pieces[1:]:
-                np.subtract.at(degrees, np.searchsorted(pieces[0]["hash"], some["hash"]), some["times"])
-            return pieces[0] | {"degree": degrees}
+        def corrected(_: int, ends: Columns, repeated: list[Columns]) -> Columns:
+            degrees = ends["degree"].copy()
+            for some in repeated:
+                np.subtract.at(degrees, np.searchsorted(ends["hash"], some["hash"]), some["times"])
+            return ends | {"degree": degrees}
 
-        dealt = self.cluster.send(columns_of(repeats.join(entries, "id").select("hash", "times"), deal), parts)
-        return replace(self._counted(self.cluster, each(together(self.shards, dealt), corrected)), clashes=self.clashes)
+        dealt = self.cluster.shuffle(columns_of(repeats.join(entries, "id").select("hash", "times"), deal), parts)
+        return replace(self._counted(self.cluster, zip_blocks(self.shards, [dealt], corrected)), clashes=self.clashes)
 
     def frame(self) -> DataFrame:
         return self.cluster.frame(self._entries(), ENTRIES)
@@ -126,13 +135,13 @@ class Census:
     def _entries(self) -> RDD:
         firsts = np.column_stack((self.sizes, starts_of(self.sizes[:, 2])[:-1]))
 
-        def number(shard: int, parts: list[Columns]) -> Columns:
+        def number(shard: int, ends: Columns) -> Columns:
             _, _, sizes, starts = firsts[firsts[:, 1] == shard].T
             ids = np.empty(sizes.sum(), np.int64)
-            ids[np.argsort(-parts[0]["degree"], kind="stable")] = spans(starts, sizes)
-            return {"hash": parts[0]["hash"], "entry": ids << WITNESS_BITS | parts[0]["witness"]}
+            ids[np.argsort(-ends["degree"], kind="stable")] = spans(starts, sizes)
+            return {"hash": ends["hash"], "entry": ids << WITNESS_BITS | ends["witness"]}
 
-        return each(self.shards, number)
+        return map_blocks(self.shards, number)
 
 
 def _ranges(hashes: Array, count: int) -> Array:

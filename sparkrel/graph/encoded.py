@@ -10,13 +10,13 @@ from pyspark import RDD
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, select
-from sparkrel.broadcasts import Shared
 from sparkrel.config import LEAST_BROADCAST_MB
 from sparkrel.graph.attributes import MARK, is_attribute, unmarked
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.keys import Keys, with_shared_keys
-from sparkrel.transport import Cluster, columns_of, one_row
+from sparkrel.numeric.arrays import Array, select
+from sparkrel.spark.broadcasts import Broadcast
+from sparkrel.spark.transport import Cluster, columns_of, one_row
 
 BROADCAST_KEYS = 500_000
 
@@ -83,6 +83,17 @@ class Graph:
     """For a broadcast of the keys."""
     pieces: RDD | None = None
     """The same triples as columns, where those are at hand. They are many times faster to scan than rows."""
+    evidence: tuple[Part, ...] = tuple(Part)
+    """Triples that sparkrel held out come back as evidence. Those that the user held out never do."""
+
+    @property
+    def early_evidence(self) -> tuple[Part, ...]:
+        """What the ranker is fitted on. Like the published graph, it has some evidence that the factors lack."""
+        return self.evidence[: Part.RANKER]
+
+    @property
+    def unseen(self) -> list[Part]:
+        return [part for part in Part if part not in self.early_evidence]
 
     def having(self, triples: DataFrame, counts: Array) -> "Graph":
         """The same entities with other triples."""
@@ -115,7 +126,7 @@ class Graph:
         return predicate_numbers(self.cluster, keys)
 
     @cached_property
-    def _keys(self) -> Shared[Keys] | None:
+    def _keys(self) -> Broadcast[Keys] | None:
         if self.shape.entities <= BROADCAST_KEYS:
             return None
         keys = self.entities.select("id", unmarked("key").alias("key"))
@@ -145,18 +156,9 @@ class Graph:
             "p", F.when((F.col("p") < self.shape.link_predicates) | F.isnull("object"), F.col("p"))
         )
 
-    def literal_digests(self, literals: DataFrame) -> DataFrame:
-        """s, p, value: enough to tell whether two entities have the very same literal."""
-        marked = literals.withColumn("predicate", F.concat(F.lit(MARK), "predicate"))
-        rows = self.with_ids(marked, s="subject").join(
-            predicate_numbers(self.cluster, self.shape.predicates), "predicate"
-        )
-        text = F.regexp_replace(F.lower(F.trim("object")), r"^(-?\d+)\.0+$", "$1")
-        return rows.where(text != "").select("s", "p", F.xxhash64(text).alias("value")).dropna().distinct()
-
     def lacking(self, triples: DataFrame) -> DataFrame:
         """The rows of (s, p, o) that the graph doesn't have. If they are few, the graph needs no shuffle."""
-        rows, ids = self.cluster.keep(triples), ["s", "p", "o"]
+        rows, ids = self.cluster.persist(triples), ["s", "p", "o"]
         count = rows.count()
         return rows.join(joinable(self.triples.join(joinable(rows, count), ids, "semi"), count), ids, "anti")
 

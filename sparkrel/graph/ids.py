@@ -18,17 +18,17 @@ from pyspark import RDD
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns, compact, parts_needed, run_starts, select, sort_rows, stack
-from sparkrel.broadcasts import Shared
 from sparkrel.config import LEAST_BROADCAST_MB, HoldoutSettings
 from sparkrel.errors import InputError
 from sparkrel.graph.attributes import MARK
-from sparkrel.graph.dictionary import ENTRY_BYTES, WITNESS_BITS, WITNESS_MASK, Census, Dictionary
+from sparkrel.graph.dictionary import ENTRY_BYTES, WITNESS_BITS, WITNESS_MASK, DegreeCounts, Dictionary
 from sparkrel.graph.encoded import Graph, Shape, predicate_numbers
 from sparkrel.graph.holdout import Holdout, Part
-from sparkrel.packing import Packed
-from sparkrel.progress import portion
-from sparkrel.transport import Cluster, columns_of, combine, each, split
+from sparkrel.numeric.arrays import Array, Columns, compact, parts_needed, run_starts, select, sort_rows, stack
+from sparkrel.numeric.packing import Packed
+from sparkrel.spark.broadcasts import Broadcast
+from sparkrel.spark.progress import portion
+from sparkrel.spark.transport import Cluster, columns_of, map_messages, split, tree_reduce
 
 log = logging.getLogger(__name__)
 
@@ -55,39 +55,40 @@ def encode(
     predicates, counts = list(sizes), np.outer(list(sizes.values()), np.arange(len(Part)) == Part.TRAIN)
     with cluster.scope() as scratch:
         with portion(0.3):
-            census, hashed = take_census(scratch, triples, int(counts.sum()))
-        parts = census.shards.getNumPartitions()
+            counted, hashed = count_degrees(scratch, triples, int(counts.sum()))
+        parts = counted.shards.getNumPartitions()
         hashed = hashed.join(predicate_numbers(cluster, predicates), "predicate")
         while True:
-            shape, attempt = Shape(predicates, counts, census.degrees), cluster.scope()
+            shape, attempt = Shape(predicates, counts, counted.degrees), cluster.scope()
             sized = holdout.sized(shape.links, settings)
             part = F.when(F.col("p") < shape.link_predicates, sized.part(sized.ticket(), F.col("given")))
             rows = hashed.withColumn("part", part.otherwise(Part.TRAIN.value).cast("byte"))
             with portion(0.03):
-                dealt = _deal(cluster, rows, census, shape, parts, budget_mb)
+                dealt = _deal(cluster, rows, counted, shape, parts, budget_mb)
             with portion(0.9):
-                pieces = attempt.keep(dealt.triples())
-                counts = combine(pieces.mapValues(partial(_counts, predicates=len(predicates))), np.add)
+                pieces = attempt.persist(dealt.triples())
+                counts = tree_reduce(pieces.mapValues(partial(_counts, predicates=len(predicates))), np.add)
             if counts.sum() == shape.triples():
                 break
-            census = census.without(dealt.repeats(attempt))
+            counted = counted.without(dealt.repeats(attempt))
             attempt.close()
-            dealt.shuffle.close()
+            dealt.scope.close()
         if not counts[: shape.link_predicates, Part.TRAIN].any():
             raise InputError("Every input triple is also in --valid, so none is left to train on.")
-        entities = cluster.keep(_with_aliases(dealt.keys(cluster), aliases))
+        entities = cluster.persist(_with_aliases(dealt.keys(cluster), aliases))
         entities.count()
-        dealt.shuffle.close()
+        dealt.scope.close()
     shape = Shape(predicates, counts, shape.degrees)
     return Graph(cluster, shape, entities, _as_rows(cluster, pieces, shape), budget_mb, pieces), sized
 
 
-def take_census(cluster: Cluster, triples: DataFrame, count: int) -> tuple[Census, DataFrame]:
+def count_degrees(cluster: Cluster, triples: DataFrame, count: int) -> tuple[DegreeCounts, DataFrame]:
     """And the `count` triples with the hashes that it goes by."""
     # Two keys in 10⁸ share a hash about once in 4,000 graphs. Another salt parts them.
     hashings = (_with_hashes(triples, salt) for salt in itertools.count())
-    tries = ((Census.of(cluster, rows, parts_needed(count, PART_TRIPLES, cluster.cores)), rows) for rows in hashings)
-    return next((census, rows) for census, rows in tries if not census.clashes)
+    parts = parts_needed(count, PART_TRIPLES, cluster.cores)
+    tries = ((DegreeCounts.of(cluster, rows, parts), rows) for rows in hashings)
+    return next((counted, rows) for counted, rows in tries if not counted.clashes)
 
 
 def _with_hashes(triples: DataFrame, salt: int) -> DataFrame:
@@ -102,16 +103,17 @@ def _hash(key: str, salt: int) -> Column:
 
 
 @dataclass(frozen=True)
-class Dealt:
+class Shuffled:
     """Triples in ids, with their repeats, and the keys."""
 
     pieces: RDD
-    shuffle: Cluster
+    scope: Cluster
     """Closing it frees the files."""
-    shape: Shape
 
     def triples(self) -> RDD:
-        return each(self.pieces, lambda _, parts: Packed.of(_triples, map(compact, _distinct(parts)[0].values())))
+        return map_messages(
+            self.pieces, lambda _, parts: Packed.of(_triples, map(compact, _distinct(parts)[0].values()))
+        )
 
     def repeats(self, cluster: Cluster) -> DataFrame:
         def ends(_: int, parts: list[Columns]) -> Columns:
@@ -119,7 +121,7 @@ class Dealt:
             again = select(triples | {"times": times - 1}, times > 1)
             return {"id": np.append(again["s"], again["o"]), "times": np.tile(again["times"], 2)}
 
-        return cluster.frame(each(self.pieces, ends), REPEATS)
+        return cluster.frame(map_messages(self.pieces, ends), REPEATS)
 
     def keys(self, cluster: Cluster) -> DataFrame:
         def listed(_: int, parts: list[Columns]) -> Columns:
@@ -127,18 +129,20 @@ class Dealt:
             keys = stack([nothing, *(part for part in parts if "key" in part)])
             return select(keys, np.unique(keys["id"], return_index=True)[1])
 
-        return cluster.frame(each(self.pieces, listed), KEYS)
+        return cluster.frame(map_messages(self.pieces, listed), KEYS)
 
 
-def _deal(cluster: Cluster, rows: DataFrame, census: Census, shape: Shape, parts: int, budget_mb: float) -> Dealt:
+def _deal(
+    cluster: Cluster, rows: DataFrame, counted: DegreeCounts, shape: Shape, parts: int, budget_mb: float
+) -> Shuffled:
     dictionary, hubs = None, shape.entities_above(shape.triples() / parts / 4)
     rows = rows.select(*ENDS.values(), "hs", "ho", F.col("p").cast("short"), "part")
     if shape.entities * ENTRY_BYTES <= budget_mb * 2**20:
         # It outlasts the shuffle, as the triples that a lost executor held are made again from the input.
-        dictionary = cluster.share(census.dictionary())
+        dictionary = cluster.broadcast(counted.dictionary())
     else:
         for end in ENDS:
-            rows = rows.join(census.frame().toDF(f"h{end}", f"e{end}").hint("shuffle_hash"), f"h{end}")
+            rows = rows.join(counted.frame().toDF(f"h{end}", f"e{end}").hint("shuffle_hash"), f"h{end}")
 
     def write(some: dict[str, Any]) -> Iterator[tuple[int, Columns]]:
         owners = np.where(some["s"] < hubs, some["o"], some["s"]) % parts
@@ -148,11 +152,11 @@ def _deal(cluster: Cluster, rows: DataFrame, census: Census, shape: Shape, parts
         ids, firsts = np.unique(ids, return_index=True)
         yield from split({"id": ids, "key": keys.take(firsts).to_numpy(False)}, ids % parts)
 
-    shuffle = cluster.scope()
-    return Dealt(shuffle.send(columns_of(rows, write, partial(_in_ids, dictionary=dictionary)), parts), shuffle, shape)
+    scope, messages = cluster.scope(), columns_of(rows, write, partial(_in_ids, dictionary=dictionary))
+    return Shuffled(scope.shuffle(messages, parts), scope)
 
 
-def _in_ids(batch: pa.RecordBatch, dictionary: Shared[Dictionary] | None) -> pa.RecordBatch:
+def _in_ids(batch: pa.RecordBatch, dictionary: Broadcast[Dictionary] | None) -> pa.RecordBatch:
     """A key stays only in the row that witnesses it."""
     columns = {name: batch[name] for name in ("p", "part")}
     for (end, key), other in zip(ENDS.items(), "os", strict=True):
@@ -176,11 +180,11 @@ def _counts(triples: Columns, predicates: int) -> Array:
 def _as_rows(cluster: Cluster, pieces: RDD, shape: Shape) -> DataFrame:
     """Of a large graph only the held-out parts are cached, and a query for those reads no others."""
     if shape.triples() <= PART_TRIPLES:
-        return cluster.keep(cluster.frame(pieces, TRIPLES))
+        return cluster.persist(cluster.frame(pieces, TRIPLES))
     trained = cluster.frame(pieces.mapValues(lambda some: select(some, some["part"] == Part.TRAIN)), TRIPLES)
     held_out = cluster.frame(pieces.mapValues(lambda some: select(some, some["part"] != Part.TRAIN)), TRIPLES)
     trained = trained.withColumn("part", F.lit(Part.TRAIN.value).cast("byte"))
-    return trained.union(cluster.keep(held_out.repartition(cluster.cores)))
+    return trained.union(cluster.persist(held_out.repartition(cluster.cores)))
 
 
 def _distinct(parts: list[Columns]) -> tuple[Columns, Array]:

@@ -9,9 +9,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
-from sparkrel.arrays import Array
-from sparkrel.broadcasts import Shared
-from sparkrel.transport import Cluster, columns_of, settle_worker
+from sparkrel.numeric.arrays import Array
+from sparkrel.spark.broadcasts import Broadcast
+from sparkrel.spark.transport import Cluster, columns_of, tune_worker
 
 # An offset and a place.
 BYTES_BESIDE_KEY = 12
@@ -23,7 +23,7 @@ class Keys(NamedTuple):
     texts: Any
 
     @classmethod
-    def shared(cls, cluster: Cluster, entities: DataFrame, count: int, budget_mb: float) -> "Shared[Keys] | None":
+    def shared(cls, cluster: Cluster, entities: DataFrame, count: int, budget_mb: float) -> "Broadcast[Keys] | None":
         """Of the columns id and key, or None if they are over the budget."""
         size = count * BYTES_BESIDE_KEY
         if size <= budget_mb * 2**20:
@@ -34,16 +34,16 @@ class Keys(NamedTuple):
         for part in cluster.stream(columns_of(entities), size):
             places[part["id"]] = np.arange(filled, filled := filled + len(part["id"]))
             texts.append(part["key"].cast(pa.large_string()))
-        return cluster.share(cls(places, pa.concat_arrays(texts)))
+        return cluster.broadcast(cls(places, pa.concat_arrays(texts)))
 
     def of(self, ids: pa.Array) -> pa.Array:
         numbers = ids.fill_null(-1).to_numpy()
         return self.texts.take(pa.array(self.places[numbers], mask=numbers < 0)).cast(pa.string())
 
 
-def with_shared_keys(frame: DataFrame, keys: Shared[Keys], columns: Mapping[str, str]) -> DataFrame:
+def with_shared_keys(frame: DataFrame, keys: Broadcast[Keys], columns: Mapping[str, str]) -> DataFrame:
     def attach(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        settle_worker()
+        tune_worker()
         for batch in batches:
             added = (keys.value.of(batch[id_column]) for id_column in columns.values())
             yield pa.record_batch([*batch.columns, *added], [*batch.schema.names, *columns])

@@ -6,11 +6,11 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array
 from sparkrel.config import OntologySettings
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
+from sparkrel.numeric.arrays import Array
 
 MAX_CONSTRAINTS = 1_000_000
 

@@ -6,9 +6,9 @@ import numpy as np
 from pyspark import RDD
 from scipy import sparse
 
-from sparkrel.arrays import Array, Columns, places_in_runs, run_starts, select, sort_rows, stack
 from sparkrel.graph.adjacency import Adjacency
-from sparkrel.transport import combine, each
+from sparkrel.numeric.arrays import Array, Columns, places_in_runs, run_starts, select, sort_rows, stack
+from sparkrel.spark.transport import map_blocks, tree_reduce
 
 FREQUENT_ANSWERS = 1000
 FREQUENT_BUDGET = 2_000_000
@@ -48,9 +48,8 @@ class Statistics(NamedTuple):
 def measure(shards: RDD, slices: int) -> Statistics:
     depth = min(FREQUENT_ANSWERS, FREQUENT_BUDGET // slices)
 
-    def count(_: int, parts: list[Adjacency]) -> tuple[Array, Array, Columns]:
-        shard, queries = parts[0], parts[0].queries(slices)
-        sizes = np.diff(shard.edge_starts)
+    def count(_: int, shard: Adjacency) -> tuple[Array, Array, Columns]:
+        queries, sizes = shard.queries(slices), np.diff(shard.edge_starts)
         loops = np.repeat(shard.slices, sizes)[
             shard.neighbours == np.repeat(shard.ids, np.diff(shard.edge_starts[shard.group_starts]))
         ]
@@ -60,19 +59,19 @@ def measure(shards: RDD, slices: int) -> Statistics:
         histogram = np.bincount(np.minimum(queries["count"], MAX_COUNT), minlength=MAX_COUNT + 1)
         return np.array(by_slice, np.int64), histogram, _largest(queries | {"slice": queries["slice"] ^ 1}, depth)
 
-    by_slice, histogram, top = combine(
-        each(shards, count), lambda a, b: (a[0] + b[0], a[1] + b[1], _largest(stack((a[2], b[2])), depth))
+    by_slice, histogram, top = tree_reduce(
+        map_blocks(shards, count), lambda a, b: (a[0] + b[0], a[1] + b[1], _largest(stack((a[2], b[2])), depth))
     )
     commonest = np.argsort(-by_slice[1], kind="stable")[:ROLES]
     roles = np.full(slices, -1)
     roles[commonest] = np.arange(len(commonest))
 
-    def cooccur(_: int, parts: list[Adjacency]) -> Array:
-        has = role_matrix(parts[0], roles, len(commonest))
+    def cooccur(_: int, shard: Adjacency) -> Array:
+        has = role_matrix(shard, roles, len(commonest))
         return (has.T @ has).toarray().astype(np.float64)
 
     # Ridge regression of each role on all the others has this closed form (Steck 2019).
-    precision = np.linalg.inv(combine(each(shards, cooccur), np.add) + ROLE_RIDGE * np.eye(len(commonest)))
+    precision = np.linalg.inv(tree_reduce(map_blocks(shards, cooccur), np.add) + ROLE_RIDGE * np.eye(len(commonest)))
     weights = (np.eye(len(commonest)) - precision / np.diag(precision)[:, None]).astype(np.float32)
     starts = np.searchsorted(top["slice"], np.arange(slices + 1))
     edges, queries, several, reflexive = by_slice

@@ -11,12 +11,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, draw, sigmoid, windows
 from sparkrel.config import ModelSettings
 from sparkrel.models.edges import Edges, Rows, Tile
+from sparkrel.numeric.arrays import Array, draw, sigmoid, windows
 
 
-class Own(NamedTuple):
+class OwnRows(NamedTuple):
     """The entities that a row step updates: their sorted ids, their current rows, and how many edges each has."""
 
     ids: Array
@@ -52,7 +52,7 @@ class RowStep(ABC):
     """One pass that replaces every entity's row, given its own edges and its neighbours' rows."""
 
     @abstractmethod
-    def row_sums(self, own: Own) -> Array:
+    def row_sums(self, own: OwnRows) -> Array:
         """What these rows add to the sums over all rows, such as AᵀA."""
 
     @abstractmethod
@@ -60,7 +60,7 @@ class RowStep(ABC):
         """Prepares the sums over all rows for the tasks."""
 
     @abstractmethod
-    def new_rows(self, own: Own, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
+    def new_rows(self, own: OwnRows, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
         """The next rows of entities whose edges are all here."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class RowStep(ABC):
         """What one block's share of the hubs' edges adds to their equations."""
 
     @abstractmethod
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         """What `new_rows` would give if one task held all of each hub's edges."""
 
 
@@ -108,7 +108,7 @@ class Model(RowStep):
             )
         return rows
 
-    def newcomer_rows(self, ids: Array) -> Array:
+    def new_entity_rows(self, ids: Array) -> Array:
         """Where entities start that join a trained model."""
         return self.initial_rows(ids)
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, digamma, softmax, xlogy
 
-from sparkrel.arrays import Array, draw
-from sparkrel.models.base import Model, Own, Parameters, Relation
+from sparkrel.models.base import Model, OwnRows, Parameters, Relation
 from sparkrel.models.edges import Rows, Tile
 from sparkrel.models.rescal import LinearStep, slice_product
+from sparkrel.numeric.arrays import Array, draw
 
 CONCENTRATION = 1.0
 PRIOR_TRIPLES = 0.3
@@ -40,7 +40,7 @@ class Blockmodel(LinearStep, Model):
     def matrix(self, relations: Array, k: int) -> Array:
         return relations[k >> 1, 0].T if k & 1 else relations[k >> 1, 0]
 
-    def row_sums(self, own: Own) -> Array:
+    def row_sums(self, own: OwnRows) -> Array:
         """The classes' sizes n, then Σ a log a."""
         return np.append(own.rows.sum(axis=0, dtype=float), xlogy(own.rows, own.rows).sum(dtype=float))
 
@@ -77,7 +77,7 @@ class Blockmodel(LinearStep, Model):
         log_odds = parameters.relations[k >> 1, 1]
         return answer_sums @ (log_odds if k & 1 else log_odds.T)
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         """log a_ic = E[log π_c] + the expected log-likelihood of i's cells were it of class c, up to a constant."""
         order, taken, left = _sticks(parameters.moments)
         whole, log_prior = digamma(taken + left), np.empty(self.rank)

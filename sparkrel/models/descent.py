@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sparkrel.arrays import Array, kernel
-from sparkrel.simd import add_scaled, dot
+from sparkrel.numeric.arrays import Array, kernel
+from sparkrel.numeric.simd import add_scaled, dot
 
 PRODUCTS = 3
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, inlined, kernel, run_starts, sort_rows, spans, starts_of, windows
-from sparkrel.bfloat16 import widen, widened
-from sparkrel.prefetching import ahead, prefetch
+from sparkrel.numeric.arrays import Array, inlined, kernel, run_starts, sort_rows, spans, starts_of, windows
+from sparkrel.numeric.bfloat16 import widen, widened
+from sparkrel.numeric.prefetching import ahead, prefetch
 
 # Small enough that a tile's rows stay in the processor's cache between the gather and the product.
 TILE_QUERIES = 512

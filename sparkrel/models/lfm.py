@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sparkrel.arrays import Array, draw, sigmoid, starts_of
-from sparkrel.models.base import Model, Own, Parameters, Relation
+from sparkrel.models.base import Model, OwnRows, Parameters, Relation
 from sparkrel.models.edges import Edges, Rows, Tile, add_rows
+from sparkrel.numeric.arrays import Array, draw, sigmoid, starts_of
 
 NEGATIVES = 256
 NEGATIVE_WEIGHT = 32.0
@@ -109,7 +109,7 @@ class Lfm(Model):
         shared = self.unpack(relations[0])
         return shared.sides(subjects[:, :-1], objects[:, :-1])[-1] @ shared.weights.toarray().T
 
-    def row_sums(self, own: Own) -> Array:
+    def row_sums(self, own: OwnRows) -> Array:
         return np.zeros(1)
 
     def moments(self, row_sums: Array) -> None:
@@ -118,26 +118,26 @@ class Lfm(Model):
     def row_penalty(self, row_sums: Array) -> float:
         return 0.0
 
-    def rivals(self, salt: int) -> Array:
+    def negatives(self, salt: int) -> Array:
         """Predicates to swap in, one from each of some even ranges."""
         count = min(NEGATIVES, self.predicates)
         bounds = np.arange(count + 1) * self.predicates // count
         return bounds[:-1] + (draw(self.settings.seed, self.iteration, salt, bounds[1:]) * np.diff(bounds)).astype(int)
 
-    def slopes(self, terms: Array, weights: Array, own: Array, rivals: Array) -> tuple[Array, Array, Array]:
-        """The loss's derivatives by each triple's own energy and by its rivals', and by its terms."""
+    def slopes(self, terms: Array, weights: Array, own: Array, negatives: Array) -> tuple[Array, Array, Array]:
+        """The loss's derivatives by each triple's own energy and by its negatives', and by its terms."""
         on_own = -sigmoid(-np.einsum("ij,ij->i", terms, weights[own]))
-        on_rivals = sigmoid(terms @ weights[rivals].T) * (NEGATIVE_WEIGHT / len(rivals))
-        on_rivals *= own[:, None] != rivals
-        return on_own, on_rivals, on_own[:, None] * weights[own] + on_rivals @ weights[rivals]
+        on_negatives = sigmoid(terms @ weights[negatives].T) * (NEGATIVE_WEIGHT / len(negatives))
+        on_negatives *= own[:, None] != negatives
+        return on_own, on_negatives, on_own[:, None] * weights[own] + on_negatives @ weights[negatives]
 
-    def gradients(self, shared: Shared, subjects: Array, own: Array, objects: Array, rivals: Array) -> Shared:
+    def gradients(self, shared: Shared, subjects: Array, own: Array, objects: Array, negatives: Array) -> Shared:
         (u, v, (z, y, y_prime)), (left, right, terms) = shared.parts, shared.sides(subjects, objects)
-        on_own, on_rivals, on_terms = self.slopes(terms, shared.weights, own, rivals)
+        on_own, on_negatives, on_terms = self.slopes(terms, shared.weights, own, negatives)
         on_left, on_right, on_all = on_terms * right, on_terms * left, on_terms.sum(axis=0)
         on_weights = np.zeros_like(shared.weights)
         add_rows(on_weights, own, on_own[:, None] * terms)
-        on_weights[rivals] += on_rivals.T @ terms
+        on_weights[negatives] += on_negatives.T @ terms
         on_vectors = (
             on_left.T @ (subjects + z) + np.outer(on_all * (v @ y_prime), y) - np.outer(on_all * (v @ z), z),
             on_right.T @ (objects + z) + np.outer(on_all * (u @ y), y_prime) - np.outer(on_all * (u @ z), z),
@@ -166,20 +166,20 @@ class Lfm(Model):
         rates = self.decay * VECTOR_STEP, self.decay * WEIGHT_STEP * self.factors**0.5
         for number, batch in enumerate(np.resize(random.permutation(len(triples)), (batches, BATCH_TRIPLES))):
             s, p, o = triples[batch].T
-            ends, rivals = (rows.take(s)[:, :-1], rows.take(o)[:, :-1]), self.rivals(-1 - number)
-            slopes = self.gradients(shared, ends[0], p, ends[1], rivals)
+            ends, negatives = (rows.take(s)[:, :-1], rows.take(o)[:, :-1]), self.negatives(-1 - number)
+            slopes = self.gradients(shared, ends[0], p, ends[1], negatives)
             # AdaGrad, with one rate for each vector.
             for values, slope, square, rate in zip(shared, slopes, squares, rates, strict=True):
                 square += np.einsum("ij,ij->i", slope, slope)[:, None]
                 values -= rate / np.sqrt(square) * slope
             shared = Shared(_in_ball(shared.vectors), shared.weights)
         shared = Shared(shared.vectors, _in_l1_ball(shared.weights, self.weight_limit))
-        loss = self.loss(shared, ends[0], p, ends[1], rivals) / BATCH_TRIPLES
+        loss = self.loss(shared, ends[0], p, ends[1], negatives) / BATCH_TRIPLES
         return len(triples) * np.concatenate((*map(np.ravel, shared), (loss, 1)))
 
-    def loss(self, shared: Shared, subjects: Array, own: Array, objects: Array, rivals: Array) -> float:
+    def loss(self, shared: Shared, subjects: Array, own: Array, objects: Array, negatives: Array) -> float:
         terms = shared.sides(subjects, objects)[-1]
-        false = np.logaddexp(0, terms @ shared.weights[rivals].T) * (own[:, None] != rivals)
+        false = np.logaddexp(0, terms @ shared.weights[negatives].T) * (own[:, None] != negatives)
         true = np.logaddexp(0, -np.einsum("ij,ij->i", terms, shared.weights[own]))
         return float(true.sum() + NEGATIVE_WEIGHT * false.mean(axis=1).sum())
 
@@ -191,10 +191,10 @@ class Lfm(Model):
     def hub_sums(self, hubs: int, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
         return self._row_gradients(rows.take(np.arange(hubs)), edges, rows, parameters)
 
-    def new_rows(self, own: Own, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
+    def new_rows(self, own: OwnRows, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
         return self.new_hub_rows(own, self._row_gradients(own.rows, edges, rows, parameters), parameters)
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         gradients = hub_sums + (self.settings.entity_ridge or ENTITY_RIDGE) * own.rows[:, :-1]
         lengths = np.linalg.norm(gradients, axis=1, keepdims=True) + DOUBT
         return _with_constant(_in_ball(own.rows[:, :-1] - ROW_STEP * self.decay * gradients / lengths))
@@ -203,11 +203,11 @@ class Lfm(Model):
         vectors, weights = self.unpack(parameters.relations[0])
         shared, gradients = Shared(vectors, weights.toarray()), np.zeros_like(own[:, :-1])
         for tile in edges.tiles():
-            inverse, rivals = tile.slice & 1, self.rivals(tile.slice >> 1)
+            inverse, negatives = tile.slice & 1, self.negatives(tile.slice >> 1)
             for queries, answers in tile.edge_windows():
                 ends = [own[tile.entities[queries], :-1], rows.take(answers)[:, :-1]]
                 *sides, terms = shared.sides(ends[inverse], ends[1 - inverse])
-                on_terms = self.slopes(terms, shared.weights, np.full(len(terms), tile.slice >> 1), rivals)[-1]
+                on_terms = self.slopes(terms, shared.weights, np.full(len(terms), tile.slice >> 1), negatives)[-1]
                 add_rows(gradients, tile.entities[queries], (on_terms * sides[1 - inverse]) @ shared.parts[inverse])
         return gradients
 

@@ -13,11 +13,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sparkrel.arrays import Array, draw, group_by, sigmoid, windows
-from sparkrel.bfloat16 import widened
-from sparkrel.models.base import Model, Own, Parameters, Relation
+from sparkrel.models.base import Model, OwnRows, Parameters, Relation
 from sparkrel.models.descent import newton_steps
 from sparkrel.models.edges import Edges, Rows, Tile, add_rows
+from sparkrel.numeric.arrays import Array, draw, group_by, sigmoid, windows
+from sparkrel.numeric.bfloat16 import widened
 
 NEGATIVES = 100
 POOL = 256
@@ -79,7 +79,7 @@ class Logistic(Model):
     def matrix(self, relations: Array, k: int) -> Array:
         return relations[k >> 1].T if k & 1 else relations[k >> 1]
 
-    def row_sums(self, own: Own) -> Array:
+    def row_sums(self, own: OwnRows) -> Array:
         """The pool's rows, flattened, then ‖A‖²."""
         return np.append(own.pooled(self.pool[0]), np.einsum("ij,ij->i", own.rows, own.rows).sum(dtype=float))
 
@@ -126,7 +126,7 @@ class Logistic(Model):
         loss = sums[-1] + np.vdot(weights, np.logaddexp(0, scores)) + self.relation_ridge / 2 * (relation**2).sum()
         return Relation(relation + step, np.zeros(()), float(loss))
 
-    def new_rows(self, own: Own, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
+    def new_rows(self, own: OwnRows, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
         def edge_terms(vectors: Array | None) -> Array:
             total = np.zeros_like(own.rows)
             for tile in edges.tiles():
@@ -155,25 +155,27 @@ class Logistic(Model):
                     sums[hub] += np.vstack(((its.T * bends) @ its, slopes @ its))
         return sums
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         sums = hub_sums.astype(np.float32)
         return self._descend(
             own, sums[:, -1], lambda vectors: np.einsum("hij,hj->hi", sums[:, :-1], vectors), parameters
         )
 
-    def _descend(self, own: Own, gradients: Array, curve: Callable[[Array], Array], parameters: Parameters) -> Array:
+    def _descend(
+        self, own: OwnRows, gradients: Array, curve: Callable[[Array], Array], parameters: Parameters
+    ) -> Array:
         """Adds the sampled cells and the ridge to the edges' terms, and takes a damped Newton step."""
         slices, members, weights = self.pairs
-        rivals = np.empty((len(slices), self.rank), np.float32)
+        negatives = np.empty((len(slices), self.rank), np.float32)
         for k, pairs in group_by(slices):
-            rivals[pairs] = parameters.moments[members[pairs]] @ self.matrix(parameters.relations, k).T
+            negatives[pairs] = parameters.moments[members[pairs]] @ self.matrix(parameters.relations, k).T
 
         def other_terms(vectors: Array | None) -> Array:
             terms = self.entity_ridge * (own.rows if vectors is None else vectors)
-            for w in windows(len(terms), 1 + (1 << 16) // len(rivals)):
-                chances = sigmoid(own.rows[w] @ rivals.T)
-                cells = chances if vectors is None else _curvature(chances) * (vectors[w] @ rivals.T)
-                terms[w] += (cells * weights) @ rivals
+            for w in windows(len(terms), 1 + (1 << 16) // len(negatives)):
+                chances = sigmoid(own.rows[w] @ negatives.T)
+                cells = chances if vectors is None else _curvature(chances) * (vectors[w] @ negatives.T)
+                terms[w] += (cells * weights) @ negatives
             return terms
 
         steps = newton_steps(gradients + other_terms(None), lambda vectors: curve(vectors) + other_terms(vectors))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sparkrel.arrays import Array
-from sparkrel.models.base import Own, Parameters, Relation, RowStep
+from sparkrel.models.base import OwnRows, Parameters, Relation, RowStep
 from sparkrel.models.rescal import Rescal, SubspaceStep
+from sparkrel.numeric.arrays import Array
 
 # An update costs far less than the pass that gathers its sums, so the same sums serve several.
 UPDATES = 3
@@ -22,7 +22,7 @@ NEGLIGIBLE = 1e-8
 class PositiveStep(SubspaceStep):
     """Keeps the positive half of each column, as NNDSVD does. An entry of zero could never grow."""
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         rows = super().new_hub_rows(own, hub_sums, parameters)
         return np.maximum(rows, 0) + 0.01 * np.abs(rows).mean(axis=1, keepdims=True)
 
@@ -54,7 +54,7 @@ class Nonnegative(Rescal):
         loss = triples + np.vdot(left, right) + np.vdot(self.relation_ridge * relation - 2 * sums, relation)
         return Relation(relation, right @ relation.T + relation.T @ left, float(loss))
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         """A ← A ⊙ (Σ_k X_k A R_kᵀ + X_kᵀ A R_k) ⊘ A (Σ_k R_k G R_kᵀ + R_kᵀ G R_k + λ_A I)"""
         rows, curvature = own.rows, (parameters.totals + self.entity_ridge * np.eye(self.rank)).astype(np.float32)
         for _ in range(UPDATES):

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sparkrel.arrays import Array, windows
-from sparkrel.models.base import Model, Own, Parameters, Relation, RowStep
+from sparkrel.models.base import Model, OwnRows, Parameters, Relation, RowStep
 from sparkrel.models.edges import Edges, Rows, Tile
+from sparkrel.numeric.arrays import Array, windows
 
 SUBSPACE_ITERATIONS = 4
 
@@ -27,7 +27,7 @@ def slice_product(tiles: Iterable[Tile], rows: Rows) -> Array:
 class LinearStep(RowStep):
     """A row step whose hubs need nothing special: each new row follows from one vector summed over its edges."""
 
-    def row_sums(self, own: Own) -> Array:
+    def row_sums(self, own: OwnRows) -> Array:
         """G = AᵀA"""
         rank = own.rows.shape[1]
         return sum((own.rows[w].T @ own.rows[w] for w in windows(len(own.rows), 4096)), np.zeros((rank, rank)))
@@ -47,7 +47,7 @@ class LinearStep(RowStep):
             tile.add_to(sums, self.pull(tile.slice, tile.answer_sums(rows), parameters))
         return sums
 
-    def new_rows(self, own: Own, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
+    def new_rows(self, own: OwnRows, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
         return self.new_hub_rows(own, self.hub_sums(len(own.rows), edges, rows, parameters), parameters)
 
 
@@ -57,7 +57,7 @@ class SubspaceStep(LinearStep):
     def pull(self, k: int, answer_sums: Array, parameters: Parameters) -> Array:
         return answer_sums
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         values, vectors = parameters.moments
         whiten = (vectors / np.sqrt(values + 1e-6 * values.max())) @ vectors.T
         return hub_sums @ whiten.astype(np.float32)
@@ -109,7 +109,7 @@ class Rescal(LinearStep, Model):
     def pull(self, k: int, answer_sums: Array, parameters: Parameters) -> Array:
         return answer_sums @ self.matrix(parameters.relations, k).T
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         """A = (Σ_k X_k A R_kᵀ + X_kᵀ A R_k) (Σ_k R_k G R_kᵀ + R_kᵀ G R_k + λ_A I)⁻¹"""
         _, vectors = parameters.moments
         inverse = vectors @ np.linalg.solve(parameters.totals + self.entity_ridge * np.eye(self.rank), vectors.T)

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from sparkrel.arrays import Array, kernel, windows
-from sparkrel.models.base import Model, Own, Parameters, Relation
+from sparkrel.models.base import Model, OwnRows, Parameters, Relation
 from sparkrel.models.descent import newton_steps
 from sparkrel.models.edges import Edges, Rows, Tile, row
 from sparkrel.models.weighted_rows import Quadratics, descent_steps
-from sparkrel.prefetching import ahead, prefetch
-from sparkrel.simd import add_scaled, dot
+from sparkrel.numeric.arrays import Array, kernel, windows
+from sparkrel.numeric.prefetching import ahead, prefetch
+from sparkrel.numeric.simd import add_scaled, dot
 
 # Both steps move all their unknowns at once, each as if the others stood still, so full steps overshoot.
 ROW_STEP = 0.7
@@ -46,7 +46,7 @@ class Weighted(Model):
     def relation_ridge(self) -> float:
         return self.settings.relation_ridge or 2.0
 
-    def newcomer_rows(self, ids: Array) -> Array:
+    def new_entity_rows(self, ids: Array) -> Array:
         """Zero is where the neighbours pull a row from fastest."""
         return np.zeros((len(ids), self.rank), np.float32)
 
@@ -61,7 +61,7 @@ class Weighted(Model):
     def matrix(self, relations: Array, k: int) -> Array:
         return relations[k >> 1, k & 1]
 
-    def row_sums(self, own: Own) -> Array:
+    def row_sums(self, own: OwnRows) -> Array:
         """Σ √(d + 1) a aᵀ, flattened, then Σ √(d + 1) and Σ (2d + 1) ‖a‖²."""
         weights = np.sqrt(own.degrees + 1, dtype=np.float32)
         gram = np.zeros((self.rank, self.rank))
@@ -106,7 +106,7 @@ class Weighted(Model):
             totals += updated[side].T @ scatter @ updated[side]
         return Relation(updated, totals, loss)
 
-    def new_rows(self, own: Own, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
+    def new_rows(self, own: OwnRows, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
         return _moved(own, descent_steps(own.rows, edges, rows, self._quadratics(own, parameters)))
 
     def hub_sums(self, hubs: int, edges: Edges, rows: Rows, parameters: Parameters) -> Array:
@@ -126,7 +126,7 @@ class Weighted(Model):
                 sums[hub, :-1] += backward.T @ scatter @ backward
         return sums
 
-    def new_hub_rows(self, own: Own, hub_sums: Array, parameters: Parameters) -> Array:
+    def new_hub_rows(self, own: OwnRows, hub_sums: Array, parameters: Parameters) -> Array:
         _, _, totals, weights, ridges = self._quadratics(own, parameters)
         hessians = hub_sums[:, :-1] + weights[:, None, None] * totals + ridges[:, None, None] * np.eye(self.rank)
 
@@ -135,13 +135,13 @@ class Weighted(Model):
 
         return _moved(own, newton_steps(curve(own.rows) - hub_sums[:, -1], curve).astype(np.float32))
 
-    def _quadratics(self, own: Own, parameters: Parameters) -> Quadratics:
+    def _quadratics(self, own: OwnRows, parameters: Parameters) -> Quadratics:
         degrees, (unknown, scale) = own.degrees.astype(np.float32), parameters.moments
         weights, ridges = scale * np.sqrt(degrees + 1), self.entity_ridge * (2 * degrees + 1)
         return Quadratics(parameters.relations, unknown, parameters.totals.astype(np.float32), weights, ridges)
 
 
-def _moved(own: Own, steps: Array) -> Array:
+def _moved(own: OwnRows, steps: Array) -> Array:
     moved = own.rows + ROW_STEP * steps
     # With no edges the minimum is zero, and an exact zero tells scoring that the row says nothing.
     moved[own.degrees == 0] = 0

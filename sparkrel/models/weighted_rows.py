@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, distinct, inlined, kernel, starts_of
 from sparkrel.models.descent import PRODUCTS, conjugate_step
 from sparkrel.models.edges import Edges, Rows, row
-from sparkrel.prefetching import ahead, prefetch
-from sparkrel.simd import add_scaled, add_vector_times, dot
+from sparkrel.numeric.arrays import Array, distinct, inlined, kernel, starts_of
+from sparkrel.numeric.prefetching import ahead, prefetch
+from sparkrel.numeric.simd import add_scaled, add_vector_times, dot
 
 # A query is carried if its answers' rows have at most so many numbers in all.
 CARRIED_NUMBERS = 2048

@@ -1,19 +1,21 @@
-"""The quality gate: reasons not to publish a run."""
+"""The stage `gate`: reasons not to publish a run."""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from pyspark.sql import functions as F
 
 from sparkrel.config import GateSettings
+from sparkrel.errors import GateError
+from sparkrel.evaluation.held_out import held_out
+from sparkrel.evaluation.metrics import evaluate, headline
 from sparkrel.graph.encoded import Graph, Shape
+from sparkrel.inference.trained import Trained, training_scorer
 from sparkrel.pipeline.job import Job
-from sparkrel.pipeline.scoring import Trained, held_out, load, training_scorer
-from sparkrel.pipeline.starts import never_trained_on
-from sparkrel.ranking.metrics import evaluate, headline
+from sparkrel.pipeline.load import load_trained, open_run
+from sparkrel.store.details import Details, Verdict
 from sparkrel.store.models import load_shape, stored_graph
-from sparkrel.store.runs import Run
+from sparkrel.store.runs import Run, record
 
 MIN_JUDGED = 30
 # A predicate is watched if it has this many triples, and this share of them all.
@@ -28,45 +30,53 @@ NAMED_LOSSES = 5
 Figures = dict[str, float]
 
 
-def assess(job: Job, trained: Trained, published: Run | None) -> dict[str, Any]:
-    """The verdict is `failed`, `passed`, or `not assessed` where too few triples were held out to judge quality."""
-    settings, run = job.settings.gate, trained.run
-    if not settings.enabled:
-        return {"verdict": "off", "reasons": []}
+def pass_gate(job: Job, run: Run, trained: Trained, published: Run | None, force: bool) -> Run:
+    with job.stage("gate"):
+        gate = _assess(job, run, trained, published).model_copy(update={"forced": force})
+    run = run.having(Details(gate=gate))
+    if gate.reasons and not force:
+        # A run that was published before stays one to roll back to.
+        status = None if run.status == "published" else "rejected"
+        raise gate_error(record(job.store, run.timed(job.stage.seconds, status)))
+    return run
+
+
+def gate_error(run: Run) -> GateError:
+    assert run.details.gate
+    return GateError(
+        f"Run {run.run_id} is stored but not published: {'; '.join(run.details.gate.reasons)}. "
+        f"To publish it anyway: sparkrel publish --run {run.run_id} --force"
+    )
+
+
+def _assess(job: Job, run: Run, trained: Trained, published: Run | None) -> Verdict:
+    """The verdict is `not assessed` where too few triples were held out to judge quality."""
+    if not (settings := job.settings.gate).enabled:
+        return Verdict(verdict="off", reasons=[])
     published = None if published and published.run_id == run.run_id else published
     reasons = _losses(job, published, trained.graph) if published else []
-    own, rivals = _figures(run), {}
-    if own:
-        rivals["the most-frequent-answer baseline"] = run.details["metrics"]["valid"]["baseline"], settings.tolerance
-        if published and not reasons and never_trained_on(published, run):
-            rivals[f"the published run {published.run_id}"] = _rescore(job, published, trained), settings.tolerance
-        # On a damaged input the published model does badly too. What it scored on its own input shows the damage.
-        if (
-            published
-            and (recorded := _figures(published))
-            and bool(published.details["valid"]) == bool(run.details["valid"])
-        ):
-            rivals[f"run {published.run_id} on its own input"] = recorded, DRIFT * settings.tolerance
-        if guessing := _is_guessing(own, run.details["entities"]):
-            reasons.append(f"its held-out MRR of {own['mrr']:.3g} is no better than guessing")
-        for name, (rival, tolerance) in rivals.items():
-            if guessing and _is_guessing(rival, run.details["entities"]):
-                continue
-            noise = STANDARD_ERRORS * max(own["mrr_standard_error"], rival["mrr_standard_error"])
-            if own["mrr"] < rival["mrr"] - max(noise, tolerance * rival["mrr"]):
-                reasons.append(
-                    f"its held-out MRR of {own['mrr']:.3g} is clearly below the {rival['mrr']:.3g} of {name}"
-                )
-    return {
-        "verdict": "failed" if reasons else "passed" if own else "not assessed",
-        "reasons": reasons,
-        "compared_with": {name: rival["mrr"] for name, (rival, _) in rivals.items()},
-    }
+    if not (own := _figures(run)):
+        return Verdict(verdict="failed" if reasons else "not assessed", reasons=reasons, compared_with={})
+    references = {"the most-frequent-answer baseline": (run.details.metrics["valid"]["baseline"], settings.tolerance)}
+    if published and not reasons and published.held_out_all_of(run):
+        references[f"the published run {published.run_id}"] = _rescore(job, published, trained), settings.tolerance
+    # On a damaged input the published model does badly too. What it scored on its own input shows the damage.
+    if published and (recorded := _figures(published)) and published.evidence == run.evidence:
+        references[f"run {published.run_id} on its own input"] = recorded, DRIFT * settings.tolerance
+    if guessing := _is_guessing(own, run.details.entities):
+        reasons.append(f"its held-out MRR of {own['mrr']:.3g} is no better than guessing")
+    for name, (other, tolerance) in references.items():
+        noise = STANDARD_ERRORS * max(own["mrr_standard_error"], other["mrr_standard_error"])
+        both_guess = guessing and _is_guessing(other, run.details.entities)
+        if own["mrr"] < other["mrr"] - max(noise, tolerance * other["mrr"]) and not both_guess:
+            reasons.append(f"its held-out MRR of {own['mrr']:.3g} is clearly below the {other['mrr']:.3g} of {name}")
+    compared = {name: other["mrr"] for name, (other, _) in references.items()}
+    return Verdict(verdict="failed" if reasons else "passed", reasons=reasons, compared_with=compared)
 
 
 def _figures(run: Run) -> Figures | None:
     """On the held-out triples, if they are enough to judge by."""
-    figures = run.details["metrics"].get("valid", {}).get("model", {})
+    figures = run.details.metrics.get("valid", {}).get("model", {})
     return figures if figures.get("triples", 0) >= MIN_JUDGED else None
 
 
@@ -109,7 +119,7 @@ def _turnover(before: Graph, after: Graph, settings: GateSettings) -> list[str]:
         sample = before.links.where(F.pmod(F.xxhash64("s", "p", "o"), F.lit(before.shape.links)) < SAMPLED_TRIPLES)
         keys = before.decode(sample).select("subject", "predicate", "object")
         followed = keys.where(~F.col("subject").startswith("_:") & ~F.col("object").startswith("_:"))
-        old = scratch.keep(after.encode(followed))
+        old = scratch.persist(after.encode(followed))
         marked = after.lacking(old).withColumn("gone", F.lit(1)).unionByName(old.withColumn("gone", F.lit(0)))
         sums = marked.groupBy("predicate").agg(F.sum("gone"), F.sum(1 - F.col("gone")))
         counts = {key: (gone, sampled) for key, gone, sampled in sums.collect()}
@@ -129,9 +139,8 @@ def _rescore(job: Job, published: Run, trained: Trained) -> Figures:
     """The published model's figures on the new run's held-out triples."""
     with job.cluster.scope() as scratch:
         theirs = replace(job, cluster=scratch, settings=published.settings_with(job.settings))
-        earlier = load(theirs, published)
-        keys = trained.graph.decode(held_out(trained)).drop("s", "p", "o")
-        triples = scratch.keep(earlier.graph.encode(keys))
-        return headline(evaluate(training_scorer(earlier, theirs.settings), earlier.graph, triples, "valid"))["valid"][
-            "model"
-        ]
+        earlier = load_trained(theirs, open_run(theirs, published))
+        keys = trained.graph.decode(held_out(trained.graph)).drop("s", "p", "o")
+        triples = scratch.persist(earlier.graph.encode(keys))
+        metrics = evaluate(training_scorer(earlier, theirs.settings), earlier.graph, triples, "valid")
+    return headline(metrics)["valid"]["model"]

@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from os import PathLike
 from typing import TypeVar
 
@@ -13,32 +12,20 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from sparkrel import session
 from sparkrel.config import Settings, with_broadcast_bytes
-from sparkrel.graph.ids import MAX_PREDICATES
-from sparkrel.progress import Stages
-from sparkrel.sources.columns import Reading
-from sparkrel.sources.reader import Source, Triples, read_triples
-from sparkrel.store.models import load_shape
+from sparkrel.spark import session
+from sparkrel.spark.progress import Stages
+from sparkrel.spark.transport import Cluster
+from sparkrel.spark.tuning import WORKING, Sizing, broadcast_bytes, sql_settings
 from sparkrel.store.runs import Run
 from sparkrel.store.tables import Store
-from sparkrel.transport import Cluster
-from sparkrel.tuning import WORKING, Sizing, broadcast_bytes, sql_settings
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 ATTEMPTS = 10
-TRAINING_ONLY = (
-    "model.",
-    "holdout.",
-    "rules.",
-    "ranker.enabled",
-    "attributes.enabled",
-    "attributes.bins",
-    "ontology.merge",
-)
+TRAINING_ONLY = re.compile(r"(model|holdout|rules)\.|ranker\.enabled|attributes\.(enabled|bins)|ontology\.merge")
 
 
 @dataclass(frozen=True)
@@ -48,20 +35,13 @@ class Job:
     settings: Settings
     stage: Stages
     sizing: Sizing
-    predicates: Callable[[], Collection[str]] = frozenset
-    """Of the graph in hand. They show which column of a further source holds its predicates."""
 
     def following(self, run: Run) -> "Job":
-        trained_with = Settings().changed(run.settings).given()
+        trained_with = Settings().changed(run.settings.model_dump()).given()
         for name, value in self.settings.given().items():
-            if name.startswith(TRAINING_ONLY) and value not in (None, trained_with.get(name)):
+            if TRAINING_ONLY.match(name) and value not in (None, trained_with.get(name)):
                 log.warning("%s has no effect: run %s was trained with %r", name, run.run_id, trained_with.get(name))
-        predicates = cache(lambda: set(load_shape(self.store, run).names))
-        return replace(self, settings=run.settings_with(self.settings), predicates=predicates)
-
-    def beside(self, input: Triples) -> "Job":
-        rows = input.rows.select("predicate").distinct().limit(MAX_PREDICATES)
-        return replace(self, predicates=cache(lambda: {row.predicate for row in rows.collect()}))
+        return replace(self, settings=run.settings_with(self.settings))
 
     def retrying(self, work: "Callable[[Job, bool], T]") -> T:
         """Repeats work that lost every copy of some state with its executors. `work` is told if it is a repeat."""
@@ -74,21 +54,6 @@ class Job:
                     raise
             log.warning("Lost executors held the only copies of some state. Going on from what the store has")
         return work(self, True)
-
-    def read_input(self, source: Source, version: int | None = None) -> Triples:
-        return self._read(source, Reading(self.settings.changed({"input.version": version}).input))
-
-    def read_other(self, source: Source, open_places: bool = False, facts: bool = True) -> Triples:
-        """Reads validation triples, queries and the like. They may have the input's form, or another."""
-        settings = self.settings.input.model_copy(update={"where": None, "version": None})
-        return self._read(source, Reading(settings, False, open_places, facts and not open_places, self.predicates))
-
-    def _read(self, source: Source, reading: Reading) -> Triples:
-        # Until it has been read, a source may be of any size.
-        self.sizing.close()
-        triples = read_triples(self.cluster, source, reading)
-        self.sizing.expect(triples.count)
-        return triples
 
 
 @contextmanager

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, Tally, clear, enter, kernel, lower_bound, new_tally, offer, row_of, spans
 from sparkrel.graph.adjacency import Adjacency, group_in, is_known
+from sparkrel.numeric.arrays import Array, kernel, lower_bound, offer, row_of, spans
+from sparkrel.numeric.int_map import IntMap, clear, enter, new_int_map
 from sparkrel.rules.ruleset import RuleIndex
 from sparkrel.rules.walk import MAX_FAN_OUT, QUERY_STEPS, UNSEEN, follow, new_paths, unseen_stops
 
@@ -20,7 +21,7 @@ PATH, FORWARD, BACKWARD, PATH_COUNT, PATH_CHANCE = 0, 3, 6, 9, 10
 REACHED = 32_768
 
 
-class Support(NamedTuple):
+class RuleSupport(NamedTuple):
     """Queries × candidates, padded with id -1."""
 
     ids: Array
@@ -41,21 +42,21 @@ def needed_entities(graph: Adjacency, index: RuleIndex, entities: Array, slices:
 
 def apply_rules(
     graph: Adjacency, index: RuleIndex, entities: Array, slices: Array, proposed: Array, known: Array, extra: int
-) -> Support:
+) -> RuleSupport:
     """Keeps each query's `proposed` ids, first and once each, and adds the `extra` unknown ones that rules back most.
 
     `known` marks queries about a fact that the graph has. Their rules count one case less, as it may be that fact.
     """
     shape = (len(entities), proposed.shape[1] + extra)
-    support = Support(np.full(shape, -1), np.zeros((*shape, len(SUMMARY)), np.float32), np.full((*shape, 3), -1))
-    scratch = Support(
+    support = RuleSupport(np.full(shape, -1), np.zeros((*shape, len(SUMMARY)), np.float32), np.full((*shape, 3), -1))
+    scratch = RuleSupport(
         np.empty(REACHED, np.int64), np.empty((REACHED, len(SUMMARY)), np.float32), np.empty((REACHED, 3), np.int64)
     )
     heap = np.empty(extra, np.float32), np.empty(extra, np.int64)
-    _apply(graph, index, entities, slices, proposed, known, *new_paths(), new_tally(REACHED), scratch, *heap, support)
+    _apply(graph, index, entities, slices, proposed, known, new_paths(), new_int_map(REACHED), scratch, *heap, support)
     # The padding would be cached, and read again at each later step.
     width = (support.ids >= 0).sum(axis=1).max(initial=1)
-    return Support(*(np.ascontiguousarray(part[:, :width]) for part in support))
+    return RuleSupport(*(np.ascontiguousarray(part[:, :width]) for part in support))
 
 
 @kernel
@@ -73,7 +74,7 @@ def _backward_ranges(index: RuleIndex, entities: Array, slices: Array, ranges: A
 
 
 @kernel
-def _reach(reached: Tally, notes: Support, entity: int) -> int:
+def _reach(reached: IntMap, notes: RuleSupport, entity: int) -> int:
     size = reached.size[0]
     place = enter(reached, entity)
     if place == size:
@@ -86,7 +87,7 @@ def _reach(reached: Tally, notes: Support, entity: int) -> int:
 
 
 @kernel
-def _note(notes: Support, place: int, family: int, rule: int, confidence: float, first: int, second: int) -> None:
+def _note(notes: RuleSupport, place: int, family: int, rule: int, confidence: float, first: int, second: int) -> None:
     if place < 0 or notes.ids[place] == rule:
         return
     notes.ids[place] = rule
@@ -111,28 +112,27 @@ def _apply_paths(
     k: int,
     known: bool,
     paths: Array,
-    chances: Array,
-    reached: Tally,
-    notes: Support,
+    reached: IntMap,
+    notes: RuleSupport,
 ) -> None:
     row, steps = row_of(graph.ids, entity), 0
     for rule in range(index.path_starts[k], index.path_starts[k + 1]):
         if steps > QUERY_STEPS:
             break
-        count, walked = follow(graph, entity, row, index.rules.bodies[rule], paths, chances)
+        count, walked = follow(graph, entity, row, index.rules.bodies[rule], paths)
         steps += walked
         confidence = _confidence(index, rule, known)
         for path in range(count):
-            place = -1 if paths[path, 0] == UNSEEN else _reach(reached, notes, paths[path, 0])
+            place = -1 if paths[path].end == UNSEEN else _reach(reached, notes, paths[path].end)
             if place >= 0:
-                _note(notes, place, PATH, rule, confidence, paths[path, 1], paths[path, 2])
+                _note(notes, place, PATH, rule, confidence, paths[path].first, paths[path].second)
                 notes.summary[place, PATH_COUNT] += confidence
-                notes.summary[place, PATH_CHANCE] += confidence * chances[path]
+                notes.summary[place, PATH_CHANCE] += confidence * paths[path].chance
 
 
 @kernel
 def _apply_constants(
-    graph: Adjacency, index: RuleIndex, entity: int, k: int, known: bool, reached: Tally, notes: Support
+    graph: Adjacency, index: RuleIndex, entity: int, k: int, known: bool, reached: IntMap, notes: RuleSupport
 ) -> None:
     row, end, steps = row_of(graph.ids, entity), index.constant_starts[k + 1], 0
     for group in range(graph.group_starts[row], graph.group_starts[row + 1]):
@@ -157,7 +157,7 @@ def _apply_constants(
 
 
 @kernel
-def _keep(reached: Tally, notes: Support, place: int, support: Support, query: int, column: int) -> None:
+def _keep(reached: IntMap, notes: RuleSupport, place: int, support: RuleSupport, query: int, column: int) -> None:
     support.ids[query, column] = reached.keys[place]
     for i in range(len(SUMMARY)):
         support.summary[query, column, i] = notes.summary[place, i]
@@ -174,12 +174,11 @@ def _apply(
     proposed: Array,
     known: Array,
     paths: Array,
-    chances: Array,
-    reached: Tally,
-    notes: Support,
+    reached: IntMap,
+    notes: RuleSupport,
     heap: Array,
     heap_places: Array,
-    support: Support,
+    support: RuleSupport,
 ) -> None:
     slice_count = len(index.path_starts) - 1
     for query in range(len(entities)):
@@ -189,7 +188,7 @@ def _apply(
             if candidate >= 0:
                 _reach(reached, notes, candidate)
         kept = reached.size[0]
-        _apply_paths(graph, index, entity, k, known[query], paths, chances, reached, notes)
+        _apply_paths(graph, index, entity, k, known[query], paths, reached, notes)
         _apply_constants(graph, index, entity, k, known[query], reached, notes)
         for place in range(kept):
             _keep(reached, notes, place, support, query, place)

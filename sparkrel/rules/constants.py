@@ -8,20 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import (
-    Array,
-    Columns,
-    Tally,
-    clear,
-    enter,
-    kernel,
-    new_tally,
-    offer,
-    places_in_runs,
-    row_of,
-    run_starts,
-)
 from sparkrel.graph.adjacency import Adjacency
+from sparkrel.numeric.arrays import Array, Columns, kernel, offer, places_in_runs, row_of, run_starts
+from sparkrel.numeric.int_map import IntMap, clear, enter, new_int_map
 from sparkrel.rules.ruleset import MAX_LENGTH, MIN_SUPPORT, SMOOTHING, Rules
 
 MEMBERS = 128
@@ -52,7 +41,7 @@ def members(queries: Columns, graph: Adjacency) -> Array:
 def find_shared(queries: Columns, graph: Adjacency) -> Shared:
     codes = np.full((len(queries["entity"]), BODIES_TRIED), -1)
     counts = np.full(codes.shape, MIN_SUPPORT - 1, np.float32)
-    _share(graph, members(queries, graph), new_tally(BODIES_SEEN), np.zeros(BODIES_SEEN, np.int32), codes, counts)
+    _share(graph, members(queries, graph), new_int_map(BODIES_SEEN), np.zeros(BODIES_SEEN, np.int32), codes, counts)
     return Shared(queries, codes, counts)
 
 
@@ -77,7 +66,7 @@ def count_shared(shared: Shared, graph: Adjacency) -> Rules:
 
 
 @kernel
-def _share(graph: Adjacency, members: Array, seen: Tally, sharing: Array, codes: Array, counts: Array) -> None:
+def _share(graph: Adjacency, members: Array, seen: IntMap, sharing: Array, codes: Array, counts: Array) -> None:
     for query in range(len(members)):
         for member in members[query]:
             row = row_of(graph.ids, member)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from pyspark import RDD
 
-from sparkrel.arrays import Array, Columns, draw, parts_needed, select
 from sparkrel.config import RuleSettings
-from sparkrel.engine.lookup import Batches, Table
+from sparkrel.engine.lookup import Batches, ShardedTable
 from sparkrel.graph.adjacency import Adjacency
 from sparkrel.graph.statistics import Statistics
-from sparkrel.progress import portion
+from sparkrel.numeric.arrays import Array, Columns, draw, parts_needed, select
 from sparkrel.rules import constants, paths
 from sparkrel.rules.ruleset import Rules
 from sparkrel.rules.walk import unseen_stops
-from sparkrel.transport import Cluster, gather, messages, split
+from sparkrel.spark.progress import portion
+from sparkrel.spark.transport import Cluster, collect_values, flatten, map_blocks, split
 
 SAMPLED_QUERIES = 200_000
 QUERIES_PER_HEAD = 4_000
@@ -27,11 +27,12 @@ THREE_STEP_DEGREE = 16
 
 
 def mine(
-    cluster: Cluster, shards: RDD, table: Table, statistics: Statistics, mean_degree: float, settings: RuleSettings
+    cluster: Cluster, shards: RDD, table: ShardedTable, statistics: Statistics, degree: float, settings: RuleSettings
 ) -> Rules:
+    """`degree` is the entities' mean."""
     max_length = settings.max_length
     if max_length is None:
-        max_length = 3 if mean_degree <= THREE_STEP_DEGREE else 2
+        max_length = 3 if degree <= THREE_STEP_DEGREE else 2
     with cluster.scope() as scratch:
         miner = _Miner(scratch, shards, table, statistics)
         with portion(0.6):
@@ -40,7 +41,7 @@ def mine(
 
 
 class _Miner:
-    def __init__(self, cluster: Cluster, shards: RDD, table: Table, statistics: Statistics) -> None:
+    def __init__(self, cluster: Cluster, shards: RDD, table: ShardedTable, statistics: Statistics) -> None:
         self._cluster, self._shards, self._table, self._statistics = cluster, shards, table, statistics
         self._slices = len(statistics.queries)
 
@@ -61,7 +62,9 @@ class _Miner:
                     view.graph, found.queries["entity"], found.ranges(), found.bodies, 2**62
                 ),
             )
-        return gather(batches.map(lambda found, view: paths.count_bodies(found, view.graph, per_head)).results())
+        return collect_values(
+            batches.map(lambda found, view: paths.count_bodies(found, view.graph, per_head)).results()
+        )
 
     def constants(self) -> list[Rules]:
         """The heads are the queries with the most answers."""
@@ -75,15 +78,15 @@ class _Miner:
         batches = batches.fetch(table, lambda batch, view: constants.members(batch, view.graph))
         batches = batches.map(lambda batch, view: constants.find_shared(batch, view.graph))
         batches = batches.fetch(table, lambda shared, _: shared.constants)
-        return gather(batches.map(lambda shared, view: constants.count_shared(shared, view.graph)).results())
+        return collect_values(batches.map(lambda shared, view: constants.count_shared(shared, view.graph)).results())
 
     def _sample(self, rate: Callable[[Columns], Array], together_by: str, expected: int) -> Batches:
         count, slices = parts_needed(expected, BATCH_QUERIES, self._cluster.cores), self._slices
 
-        def choose(_: int, parts: list[Adjacency]) -> Iterator[tuple[int, Columns]]:
-            queries = parts[0].queries(slices)
+        def choose(_: int, shard: Adjacency) -> Iterator[tuple[int, Columns]]:
+            queries = shard.queries(slices)
             queries = select(queries, draw(queries["entity"], queries["slice"]) < rate(queries))
             return split(queries, queries[together_by] % count)
 
-        batches = Batches.of(self._cluster, messages(self._shards, choose), count, self._table)
+        batches = Batches.of(self._cluster, flatten(map_blocks(self._shards, choose)), count, self._table)
         return batches.fetch(self._table, lambda batch, _: batch["entity"])

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array, Columns, Tally, clear, draw, enter, find, group_by, kernel, new_tally, row_of, spans
 from sparkrel.graph.adjacency import Adjacency, holds
+from sparkrel.numeric.arrays import Array, Columns, draw, group_by, kernel, row_of, spans
+from sparkrel.numeric.int_map import IntMap, clear, enter, find, new_int_map
 from sparkrel.rules.ruleset import MAX_LENGTH, MIN_SUPPORT, SMOOTHING, Rules
 from sparkrel.rules.walk import MAX_FAN_OUT, RULE_STEPS, follow, new_paths
 
@@ -41,7 +42,7 @@ def neighbourhood(queries: Columns, graph: Adjacency, max_length: int) -> Array:
 
 def find_bodies(queries: Columns, graph: Adjacency, max_length: int, per_head: int) -> Bodies:
     """The bodies that most often lead from a query's entity to one of its answers."""
-    seen, ends = new_tally(BODIES_SEEN), new_tally(PREFIXES)
+    seen, ends = new_int_map(BODIES_SEEN), new_int_map(PREFIXES)
     prefixes, latest = np.empty((PREFIXES, 3), np.int64), np.empty(PREFIXES, np.int64)
     heads, codes = [], []
     for head, rows in group_by(queries["slice"]):
@@ -67,7 +68,7 @@ def count_bodies(found: Bodies, graph: Adjacency, per_head: int) -> Rules:
     # In random order, so that a rule which stops early has seen a fair sample.
     order = np.argsort(draw(4, found.queries["entity"], found.queries["slice"]))
     queries = (column[order] for column in (found.queries["entity"], found.queries["slice"], found.ranges()))
-    _count(graph, *queries, found.bodies, *new_paths(), new_tally(2 * RULE_STEPS), *counts)
+    _count(graph, *queries, found.bodies, new_paths(), new_int_map(2 * RULE_STEPS), *counts)
     confidence = (support / (SMOOTHING + pairs)).astype(np.float32)
     rules = Rules(found.heads, found.bodies, np.full((len(pairs), 2), -1), support, confidence)
     rules = Rules.joined([rules.take((support >= MIN_SUPPORT) & (confidence >= MIN_CONFIDENCE))])
@@ -76,7 +77,7 @@ def count_bodies(found: Bodies, graph: Adjacency, per_head: int) -> Rules:
 
 @kernel
 def _add_prefixes(
-    graph: Adjacency, start: int, at: int, code: int, ends: Tally, prefixes: Array, latest: Array, count: int
+    graph: Adjacency, start: int, at: int, code: int, ends: IntMap, prefixes: Array, latest: Array, count: int
 ) -> int:
     """Extends a prefix by each edge of the entity that it has reached. Prefixes with one end form a linked list."""
     row = row_of(graph.ids, at)
@@ -96,7 +97,7 @@ def _add_prefixes(
 
 
 @kernel
-def _credit(seen: Tally, support: Array, code: int, pair: int) -> None:
+def _credit(seen: IntMap, support: Array, code: int, pair: int) -> None:
     body = enter(seen, code)
     if body >= 0 and support[body, 1] != pair:
         support[body, 0] += 1
@@ -109,10 +110,10 @@ def _meet(
     entities: Array,
     answers: Array,
     max_length: int,
-    ends: Tally,
+    ends: IntMap,
     prefixes: Array,
     latest: Array,
-    seen: Tally,
+    seen: IntMap,
     support: Array,
 ) -> None:
     """Walks out from the entity and one edge back from the answer, and credits the bodies where the two meet."""
@@ -163,8 +164,7 @@ def _count(
     ranges: Array,
     bodies: Array,
     paths: Array,
-    chances: Array,
-    ends: Tally,
+    ends: IntMap,
     pairs: Array,
     support: Array,
     steps: Array,
@@ -174,11 +174,11 @@ def _count(
         for rule in range(ranges[query, 0], ranges[query, 1]):
             if steps[rule] >= COUNTED_STEPS:
                 continue
-            count, walked = follow(graph, entities[query], row, bodies[rule], paths, chances)
+            count, walked = follow(graph, entities[query], row, bodies[rule], paths)
             steps[rule] += walked
             for path in range(count):
                 size = ends.size[0]
-                if enter(ends, paths[path, 0]) == size:
+                if enter(ends, paths[path].end) == size:
                     pairs[rule] += 1
-                    support[rule] += holds(graph, row, slices[query], paths[path, 0])
+                    support[rule] += holds(graph, row, slices[query], paths[path].end)
             clear(ends)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.arrays import Array
+from sparkrel.numeric.arrays import Array
 
 MAX_LENGTH = 3
 MIN_SUPPORT = 2

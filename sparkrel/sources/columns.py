@@ -30,7 +30,7 @@ WEAK_SYNONYMS = (
 HOW_TO_NAME = "Name the subject, predicate and object with --columns S,P,O. For an edge list, add --predicate NAME."
 
 
-class Places(NamedTuple):
+class KeyColumns(NamedTuple):
     """Of the key columns, from 0."""
 
     subject: int
@@ -39,7 +39,7 @@ class Places(NamedTuple):
     object: int
 
     @classmethod
-    def of(cls, places: Sequence[int]) -> "Places":
+    def of(cls, places: Sequence[int]) -> "KeyColumns":
         return cls(places[0], places[1] if len(places) == 3 else None, places[-1])
 
     @property
@@ -53,7 +53,7 @@ def plain(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read one source."""
 
     settings: InputSettings
@@ -65,13 +65,13 @@ class Reading:
     known_predicates: Callable[[], Collection[str]] = frozenset
 
     @property
-    def numbered(self) -> Places | None:
+    def numbered(self) -> KeyColumns | None:
         """The columns, if they were given by place."""
         columns = self.settings.columns
         by_place = columns and all(name.isdecimal() and int(name) > 0 for name in columns)
-        return Places.of([int(name) - 1 for name in columns]) if columns and by_place else None
+        return KeyColumns.of([int(name) - 1 for name in columns]) if columns and by_place else None
 
-    def key_places(self, names: Sequence[str], where: str) -> Places | None:
+    def key_places(self, names: Sequence[str], where: str) -> KeyColumns | None:
         """Among these column names, if the keys are all there."""
         plains, chosen = [plain(name) for name in names], () if self.numbered else self.settings.columns
 
@@ -89,13 +89,13 @@ class Reading:
                 if len(places) > 1:
                     clash = " and ".join(repr(names[place]) for place in places)
                     raise InputError(f"In {where}, the {key} could be {clash}. Keep one, or name it with --columns.")
-            return Places.of([places[0] for places in found])
+            return KeyColumns.of([places[0] for places in found])
         return None
 
-    def require_key_places(self, names: Sequence[str], where: str) -> Places:
+    def require_key_places(self, names: Sequence[str], where: str) -> KeyColumns:
         numbered = self.numbered if self.numbered and max(self.numbered.used) < len(names) else None
         if self.numbered and set(self.settings.columns or ()) <= set(names):
-            return Places.of([names.index(name) for name in self.settings.columns or ()])
+            return KeyColumns.of([names.index(name) for name in self.settings.columns or ()])
         if places := numbered if self.numbered and self.main else self.key_places(names, where) or numbered:
             return places
         wanted = (self.main and self.settings.columns) or (KEYS[::2] if self.settings.predicate else KEYS)
@@ -105,7 +105,9 @@ class Reading:
             + HOW_TO_NAME
         )
 
-    def triple(self, names: Sequence[str], places: Places, value: Callable[[int], Column], where: str) -> list[Column]:
+    def triple(
+        self, names: Sequence[str], places: KeyColumns, value: Callable[[int], Column], where: str
+    ) -> list[Column]:
         """The TRIPLE columns, given how to get the text at a place."""
         place_of = {plain(name): place for place, name in enumerate(names)}
         if self.main and self.settings.predicate and places.predicate is not None:

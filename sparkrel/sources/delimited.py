@@ -11,8 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError
-from sparkrel.places import Place
-from sparkrel.sources.columns import KEYS, Reading
+from sparkrel.sources.columns import KEYS, ReadOptions
 from sparkrel.sources.dialect import (
     COMMENT,
     RULED_LINE,
@@ -36,24 +35,25 @@ from sparkrel.sources.lines import (
 )
 from sparkrel.sources.rdf import parse_statements
 from sparkrel.sources.records import Records, whole_number
+from sparkrel.spark.filesystem import HadoopPath
 
 # One more field after each line's own. It counts them, and goes missing where a quote is left open.
 END = "\ufdd1"
 SPARE_FIELDS = 8
 
 
-def read_delimited(files: list[Place], reading: Reading) -> DataFrame:
-    groups: dict[Dialect, tuple[dict[Place, str], list]] = {}
+def read_delimited(files: list[HadoopPath], options: ReadOptions) -> DataFrame:
+    groups: dict[Dialect, tuple[dict[HadoopPath, str], list]] = {}
     for file in files:
         encoding, lines = head_of(file, len(files))
-        dialect, rows = sniff(lines, reading, str(file), partial(_recurs, {file: encoding}))
+        dialect, rows = sniff(lines, options, str(file), partial(_recurs, {file: encoding}))
         alike, sample = groups.setdefault(dialect, ({}, []))
         alike[file] = encoding
         sample += rows[: HEAD_LINES - len(sample)]
-    return reduce(DataFrame.union, (_read(*group, dialect, reading) for dialect, group in groups.items()))
+    return reduce(DataFrame.union, (_read(*group, dialect, options) for dialect, group in groups.items()))
 
 
-def read_fields(files: Mapping[Place, str], separator: str, width: int) -> DataFrame:
+def read_fields(files: Mapping[HadoopPath, str], separator: str, width: int) -> DataFrame:
     """LINES with their `fields`, where a line is a whole record."""
     lines = read_lines(files, keep_blank=True)
     if not lines.where(F.col("text").contains('"') & F.isnull(_parsed(separator, width))).isEmpty():
@@ -105,13 +105,13 @@ def _joined(lines: DataFrame, separator: str) -> DataFrame:
     return ordered.mapInArrow(join, ", ".join(map(" ".join, lines.dtypes)))
 
 
-def _recurs(files: Mapping[Place, str], separator: str, line: str) -> bool:
+def _recurs(files: Mapping[HadoopPath, str], separator: str, line: str) -> bool:
     names = split(line, separator)
     again = reduce(or_, (F.get("fields", place) == name for place, name in enumerate(names) if name))
     return not read_fields(files, separator, len(names)).where(again & (F.col("text") != line)).isEmpty()
 
 
-def _read(files: Mapping[Place, str], sample: Rows, dialect: Dialect, reading: Reading) -> DataFrame:
+def _read(files: Mapping[HadoopPath, str], sample: Rows, dialect: Dialect, options: ReadOptions) -> DataFrame:
     separator, names, places, width = dialect.separator, dialect.names, dialect.places, len(dialect.names)
     where, text, size = str(next(iter(files))), F.col("text"), F.size("fields")
     # The results of a SPARQL query are RDF terms, whose quotes are not those of CSV.
@@ -125,14 +125,14 @@ def _read(files: Mapping[Place, str], sample: Rows, dialect: Dialect, reading: R
     overflow = F.concat_ws("", F.slice("fields", width + 1, 2**30)) != ""
     misshapen = F.when((size <= max(places.used)) | overflow, F.format_string(f"it has %d fields, not {width}", size))
     rows = rows.withColumn("problem", F.coalesce("problem", misshapen))
-    if dialect.order_assumed and misplaced_predicates(sample, places, reading.main) is not None:
-        _require_usual_order(rows, dialect, reading, where)
+    if dialect.order_assumed and misplaced_predicates(sample, places, options.main) is not None:
+        _require_usual_order(rows, dialect, options, where)
     floats = _whole_floats(sample, dialect)
 
     def value(place: int) -> Column:
         return whole_number(F.get("fields", place)) if place in floats else F.get("fields", place)
 
-    triples = Records(rows, names, value, places, reading, where).text_triples(sample)
+    triples = Records(rows, names, value, places, options, where).text_triples(sample)
     return (
         parse_statements(triples.withColumn("text", F.concat_ws(" ", *KEYS, F.lit("."))), "turtle")
         if is_sparql
@@ -147,10 +147,10 @@ def _is_remark(width: int) -> Column:
     return text.substr(1, 1).isin(*"#%/-=+|:,; \t") & remark
 
 
-def _require_usual_order(rows: DataFrame, dialect: Dialect, reading: Reading, where: str) -> None:
+def _require_usual_order(rows: DataFrame, dialect: Dialect, options: ReadOptions, where: str) -> None:
     """The start of a sorted file may mislead, so a sample of all its rows decides."""
     sample = [row.fields for row in rows.orderBy(F.xxhash64("text")).limit(HEAD_LINES).select("fields").collect()]
-    if (place := misplaced_predicates(sample, dialect.places, reading.main)) is not None:
+    if (place := misplaced_predicates(sample, dialect.places, options.main)) is not None:
         used = dialect.places.used
         subject, target = (other + 1 for other in used if other != place)
         raise InputError(

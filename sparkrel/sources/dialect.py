@@ -10,7 +10,7 @@ from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from sparkrel.errors import InputError
-from sparkrel.sources.columns import SYNONYMS, WEAK_SYNONYMS, Places, Reading, plain
+from sparkrel.sources.columns import SYNONYMS, WEAK_SYNONYMS, KeyColumns, ReadOptions, plain
 from sparkrel.sources.records import FALSE, TRUE
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Dialect(NamedTuple):
     separator: str
     names: tuple[str, ...]
     """With no header: c1, c2 and so on."""
-    places: Places
+    places: KeyColumns
     order_assumed: bool
     skipped: tuple[str, ...]
     """The lines of the title and the header."""
@@ -69,12 +69,16 @@ def split(text: str, separator: str) -> list[str]:
     return [field.strip(" ") for field in fields]
 
 
-def sniff(lines: list[str], reading: Reading, where: str, recurs: Callable[[str, str], bool]) -> tuple[Dialect, Rows]:
+def sniff(
+    lines: list[str], options: ReadOptions, where: str, recurs: Callable[[str, str], bool]
+) -> tuple[Dialect, Rows]:
     """Also the rows of data. `recurs(separator, line)` tells whether the file has any of a line's fields again."""
     content = [line for line in lines if line.strip(" \t\x1a") and not re.match(f"{COMMENT}|{RULED_LINE}", line)]
     if not content:
-        return Dialect("\t", ("c1", "c2", "c3"), Places(0, None if reading.settings.predicate else 1, 2), False, ()), []
-    separator = _separator(content[:SEPARATOR_LINES], reading, where)
+        return Dialect(
+            "\t", ("c1", "c2", "c3"), KeyColumns(0, None if options.settings.predicate else 1, 2), False, ()
+        ), []
+    separator = _separator(content[:SEPARATOR_LINES], options, where)
     texts = [text for text in record_texts(lines, separator) if text.strip(f' \t\x1a"{separator}')]
     comments = [
         text for text in texts[: texts.index(content[0]) if content[0] in texts else 0] if re.match(COMMENT, text)
@@ -83,26 +87,26 @@ def sniff(lines: list[str], reading: Reading, where: str, recurs: Callable[[str,
     rows = [split(text, separator) for text in texts]
 
     names: Sequence[str]
-    if (number := _named_header(rows, reading, where)) is not None:
+    if (number := _named_header(rows, options, where)) is not None:
         names, first = rows[number], number + 1
     else:
         # A title fills one cell, or is narrower than the rows under it.
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-        is_data = (len(row) >= min(width, 3) and (_filled(row) > 1 or reading.open_places) for row in rows)
+        is_data = (len(row) >= min(width, 3) and (_filled(row) > 1 or options.open_places) for row in rows)
         first = next((number for number, found in enumerate(is_data) if found), 0)
         first *= all(_filled(row) <= 1 or row[0].startswith("#") for row in rows[:first])
         for title in texts[:first]:
             log.info("Skipping the title %r of %s", title[:100], where)
         names = split(comments[-1], separator) if comments else []
-        if len(names) != width or not reading.key_places(names, where):
-            has_header = _is_header(rows[first:], reading, lambda: recurs(separator, texts[first]))
+        if len(names) != width or not options.key_places(names, where):
+            has_header = _is_header(rows[first:], options, lambda: recurs(separator, texts[first]))
             names, first = (rows[first], first + 1) if has_header else ([], first)
     rows = rows[first:]
-    names, places, assumed = _columns(names, rows, reading, where)
+    names, places, assumed = _columns(names, rows, options, where)
     return Dialect(separator, tuple(names), places, assumed, tuple(texts[:first])), rows
 
 
-def misplaced_predicates(rows: Rows, places: Places, whole_graph: bool) -> int | None:
+def misplaced_predicates(rows: Rows, places: KeyColumns, whole_graph: bool) -> int | None:
     """The place of an end that looks more like the predicates than their own column does.
 
     Predicates are few, and are seldom entities too. The first test suits only a whole graph: the facts about one
@@ -119,12 +123,12 @@ def misplaced_predicates(rows: Rows, places: Places, whole_graph: bool) -> int |
     return None
 
 
-def _separator(lines: list[str], reading: Reading, where: str) -> str:
-    given, least = reading.settings.separator, 2 if reading.settings.predicate else 3
-    candidates = [given] if given and reading.main else dict.fromkeys([*(given or ""), *SEPARATORS])
+def _separator(lines: list[str], options: ReadOptions, where: str) -> str:
+    given, least = options.settings.separator, 2 if options.settings.predicate else 3
+    candidates = [given] if given and options.main else dict.fromkeys([*(given or ""), *SEPARATORS])
     tables = {separator: [split(line, separator) for line in lines] for separator in candidates}
     for separator, rows in tables.items():
-        if _named_header(rows, reading, where) is not None:
+        if _named_header(rows, options, where) is not None:
             return separator
     fits = {separator: sum(len(row) >= least for row in rows) for separator, rows in tables.items()}
     best = [separator for separator, count in fits.items() if count == max(fits.values())]
@@ -144,13 +148,13 @@ def _separator(lines: list[str], reading: Reading, where: str) -> str:
     return best[0]
 
 
-def _named_header(rows: Rows, reading: Reading, where: str) -> int | None:
+def _named_header(rows: Rows, options: ReadOptions, where: str) -> int | None:
     """The number of the row that names the keys."""
-    if reading.settings.header is False and reading.main:
+    if options.settings.header is False and options.main:
         return None
     uncommented = sum(row[0].startswith("#") for row in rows[:SEPARATOR_LINES]) + TITLE_LINES
     for number, row in enumerate(rows[:uncommented]):
-        if reading.key_places(row, where):
+        if options.key_places(row, where):
             if any(_filled(above) >= _filled(row) and not above[0].startswith("#") for above in rows[:number]):
                 raise InputError(
                     f"In {where}, {', '.join(row)!r} looks like a header, but rows of data stand above it. "
@@ -160,10 +164,10 @@ def _named_header(rows: Rows, reading: Reading, where: str) -> int | None:
     return None
 
 
-def _is_header(rows: Rows, reading: Reading, recurs: Callable[[], bool]) -> bool:
+def _is_header(rows: Rows, options: ReadOptions, recurs: Callable[[], bool]) -> bool:
     """Whether the first row is a header whose names say nothing of the keys. Its fields then occur nowhere else."""
-    settings, first = reading.settings, rows[0]
-    if settings.header is False or (reading.main and (settings.header or (settings.columns and not reading.numbered))):
+    settings, first = options.settings, rows[0]
+    if settings.header is False or (options.main and (settings.header or (settings.columns and not options.numbered))):
         return settings.header is not False
     data = [row for row in rows[1:] if len(row) == len(first)]
     columns = [Counter(column) for column in zip(*data, strict=True)]
@@ -179,7 +183,7 @@ def _is_header(rows: Rows, reading: Reading, recurs: Callable[[], bool]) -> bool
     stands_out = (len(data) >= LEAST_ROWS and isolated <= MOST_ISOLATED * len(data)) or (unlike and len(data) > FEW)
     has_words = not all(field.isdecimal() for field in data[0])
     return (has_words and _is_numbering(first)) or (
-        stands_out and not {*first} & {*reading.known_predicates()} and not recurs()
+        stands_out and not {*first} & {*options.known_predicates()} and not recurs()
     )
 
 
@@ -193,14 +197,16 @@ def _is_numbering(names: Sequence[str]) -> bool:
     )
 
 
-def _columns(header: Sequence[str], rows: Rows, reading: Reading, where: str) -> tuple[Sequence[str], Places, bool]:
+def _columns(
+    header: Sequence[str], rows: Rows, options: ReadOptions, where: str
+) -> tuple[Sequence[str], KeyColumns, bool]:
     """The names, the keys' places, and whether their order is only assumed."""
-    numbered = reading.numbered
-    if header and not (numbered and reading.main) and (places := reading.key_places(header, where)):
+    numbered = options.numbered
+    if header and not (numbered and options.main) and (places := options.key_places(header, where)):
         return header, places, False
-    if header and not (numbered or _is_numbering(header) or (reading.settings.header and not reading.settings.columns)):
+    if header and not (numbered or _is_numbering(header) or (options.settings.header and not options.settings.columns)):
         try:
-            reading.require_key_places(header, where)
+            options.require_key_places(header, where)
         except InputError as error:
             raise InputError(f"{error} If that line is a triple, set input.header=false.") from None
     width = len(header) or Counter(map(len, rows)).most_common(1)[0][0]
@@ -209,11 +215,11 @@ def _columns(header: Sequence[str], rows: Rows, reading: Reading, where: str) ->
     used = [place for place in range(width) if names[place] and (width <= 3 or any(row[place] for row in full))]
     if not header and len(used) == 4 and all(re.fullmatch(f"{TRUE}|{FALSE}", row[used[3]], re.I) for row in full):
         names[used.pop()] = "label"
-    counts = (3,) if not reading.settings.predicate else (2,) if reading.main else (2, 3)
-    usual = Places.of(used) if len(used) in counts else None
-    if numbered and max(numbered.used) < width and (reading.main or _follows_input(numbered, usual, full, reading)):
+    counts = (3,) if not options.settings.predicate else (2,) if options.main else (2, 3)
+    usual = KeyColumns.of(used) if len(used) in counts else None
+    if numbered and max(numbered.used) < width and (options.main or _follows_input(numbered, usual, full, options)):
         return names, numbered, False
-    if usual is None or (numbered and reading.main):
+    if usual is None or (numbered and options.main):
         raise InputError(
             f"{where} has {width} columns and no header that names the subject, predicate and object: "
             f"{', '.join(header or rows[0])[:200]!r}. Give their names, or their places such as 1,2,3, with --columns."
@@ -221,11 +227,11 @@ def _columns(header: Sequence[str], rows: Rows, reading: Reading, where: str) ->
     return names, usual, usual.predicate is not None
 
 
-def _follows_input(numbered: Places, usual: Places | None, rows: Rows, reading: Reading) -> bool:
+def _follows_input(numbered: KeyColumns, usual: KeyColumns | None, rows: Rows, options: ReadOptions) -> bool:
     """Whether a further source has the input's columns. If only the usual order has its predicates, it has that."""
     if usual is None or usual.predicate in (None, numbered.predicate):
         return True
-    known = reading.known_predicates()
+    known = options.known_predicates()
 
     def hits(place: int | None) -> int:
         return sum(row[place] in known for row in rows) if place is not None else 0

@@ -5,11 +5,11 @@ import re
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkrel.errors import InputError
-from sparkrel.places import Place, catalog_name
-from sparkrel.sources.columns import Reading
+from sparkrel.sources.columns import ReadOptions
 from sparkrel.sources.lines import CODECS
 from sparkrel.sources.rdf import SYNTAXES
-from sparkrel.tuning import sql_settings
+from sparkrel.spark.filesystem import HadoopPath, catalog_name
+from sparkrel.spark.tuning import sql_settings
 
 MAX_FILES = 100_000
 FORMATS = {
@@ -22,18 +22,18 @@ FORMATS = {
 OTHER_FORMATS = {"owl": (rb"^\W*<(\?xml|!|rdf:RDF)", "rdfxml"), "json": (rb'"@(context|graph|id)"\s*:', "jsonld")}
 
 
-def table_name(spark: SparkSession, text: str, reading: Reading) -> str | None:
+def table_name(spark: SparkSession, text: str, options: ReadOptions) -> str | None:
     if text.startswith("table:"):
         identifier = catalog_name(text.removeprefix("table:"))
         if not spark.catalog.tableExists(identifier):
             raise InputError(f"The catalog has no table {text.removeprefix('table:')!r}.")
         return identifier
-    place = Place.of(spark, text)
-    is_delta = (reading.main and reading.settings.format == "delta") or (place / "_delta_log").exists()
+    place = HadoopPath.of(spark, text)
+    is_delta = (options.main and options.settings.format == "delta") or (place / "_delta_log").exists()
     return place.delta_name if is_delta else None
 
 
-def files_by_format(place: Place, reading: Reading) -> dict[str, list[Place]]:
+def files_by_format(place: HadoopPath, options: ReadOptions) -> dict[str, list[HadoopPath]]:
     pending, files = place.matches(), []
     if not pending:
         raise InputError(f"{place} doesn't exist. For a table in the catalog, write table:NAME.")
@@ -56,27 +56,27 @@ def files_by_format(place: Place, reading: Reading) -> dict[str, list[Place]]:
             )
     if not files:
         raise InputError(f"{place} has no files.")
-    by_format: dict[str, list[Place]] = {}
+    by_format: dict[str, list[HadoopPath]] = {}
     for file in files:
-        by_format.setdefault(_format(file, reading, len(files) == 1), []).append(file)
+        by_format.setdefault(_format(file, options, len(files) == 1), []).append(file)
     _require_outside_delta(place, by_format.get("parquet", []))
     # Given the folder, Spark also finds the columns that its subfolders are named for.
     return {"parquet": [place]} if set(by_format) == {"parquet"} and place.is_folder() else by_format
 
 
-def read_parquet(files: list[Place]) -> DataFrame:
+def read_parquet(files: list[HadoopPath]) -> DataFrame:
     """With the columns of all files. Partition values stay text, so that 007 is not 7."""
     spark = files[0].spark
     with sql_settings(spark, {"spark.sql.sources.partitionColumnTypeInference.enabled": "false"}):
         return spark.read.option("mergeSchema", True).parquet(*(file.literal for file in files))
 
 
-def _require_outside_delta(place: Place, files: list[Place]) -> None:
+def _require_outside_delta(place: HadoopPath, files: list[HadoopPath]) -> None:
     """A Delta table's files still hold the rows that it has deleted."""
     folders = {file.parent for file in files}
     # Under column mapping, a table's subfolders have two random letters for a name.
     tops = {re.sub(r"(/[^/]+=[^/]*)+$|/\w\w$", "", folder.uri) for folder in folders}
-    for table in {files[0].parent, *(Place(place.spark, top) for top in tops)} if files else ():
+    for table in {files[0].parent, *(HadoopPath(place.spark, top) for top in tops)} if files else ():
         if (table / "_delta_log").exists():
             raise InputError(
                 f"{place} is part of the Delta table {table}, whose files also hold deleted rows. "
@@ -84,9 +84,9 @@ def _require_outside_delta(place: Place, files: list[Place]) -> None:
             )
 
 
-def _format(file: Place, reading: Reading, alone: bool) -> str:
-    given = None if reading.settings.format in ("auto", "delta") else reading.settings.format
-    if given and reading.main:
+def _format(file: HadoopPath, options: ReadOptions, alone: bool) -> str:
+    given = None if options.settings.format in ("auto", "delta") else options.settings.format
+    if given and options.main:
         return given
     name = file.name.lower()
     stem, _, ending = next((name.removesuffix(end) for end in CODECS if name.endswith(end)), name).rpartition(".")

@@ -7,17 +7,17 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError
-from sparkrel.places import Place, quoted
-from sparkrel.sources.columns import KEYS, Reading, plain
+from sparkrel.sources.columns import KEYS, ReadOptions, plain
 from sparkrel.sources.lines import head_of, on_all_cores, read_lines
 from sparkrel.sources.records import Records, whole_number
+from sparkrel.spark.filesystem import HadoopPath, quoted
 
 # Writers leave out what a row lacks, so these may first occur anywhere.
 OPTIONAL = ("object_kind", "datatype", "language", "negated", "predicate_modifier")
 MAX_COLUMNS = 1_000
 
 
-def read_json_lines(files: list[Place], reading: Reading) -> DataFrame:
+def read_json_lines(files: list[HadoopPath], options: ReadOptions) -> DataFrame:
     """The keys 7, 7.0 and "7" are one. A list of objects gives a triple for each."""
     encodings, sample = {}, list[dict[str, Any]]()
     for file in files:
@@ -26,7 +26,7 @@ def read_json_lines(files: list[Place], reading: Reading) -> DataFrame:
     by_plain_name = {plain(name): name for row in sample for name in row}
     by_plain_name |= {plain(name): by_plain_name.get(plain(name), name) for name in (*OPTIONAL, *KEYS * (not sample))}
     names, where = list(by_plain_name.values())[:MAX_COLUMNS], str(files[0])
-    places = reading.require_key_places(names, where)
+    places = options.require_key_places(names, where)
     rows = on_all_cores(read_lines(encodings), files).withColumn(
         "entries", F.map_entries(F.from_json("text", "map<string,string>"))
     )
@@ -60,11 +60,11 @@ def read_json_lines(files: list[Place], reading: Reading) -> DataFrame:
     def value(place: int) -> Column:
         return F.col("col") if place == places.object else key(place) if place in places else text(place)
 
-    fields = [[str(row.get(name) or "") for name in names] for row in sample] if reading.settings.where else []
-    return Records(rows, names, value, places, reading, where).text_triples(fields)
+    fields = [[str(row.get(name) or "") for name in names] for row in sample] if options.settings.where else []
+    return Records(rows, names, value, places, options, where).text_triples(fields)
 
 
-def _objects(lines: list[str], file: Place) -> list[dict[str, Any]]:
+def _objects(lines: list[str], file: HadoopPath) -> list[dict[str, Any]]:
     objects = []
     for line in filter(str.strip, lines):
         try:

@@ -8,14 +8,14 @@ from pyspark.sql import functions as F
 
 from sparkrel.config import InputSettings
 from sparkrel.errors import InputError
-from sparkrel.places import Place, quoted
-from sparkrel.sources.columns import Reading, plain
+from sparkrel.sources.columns import ReadOptions, plain
 from sparkrel.sources.delimited import read_fields
 from sparkrel.sources.dialect import SEPARATORS, TITLE_LINES, split
 from sparkrel.sources.files import files_by_format, read_parquet, table_name
 from sparkrel.sources.lines import head_of, read_lines
 from sparkrel.sources.reader import Source, describe, parts_of
-from sparkrel.transport import Cluster
+from sparkrel.spark.filesystem import HadoopPath, quoted
+from sparkrel.spark.transport import Cluster
 
 MAX_KEYS = 1_000_000
 
@@ -38,18 +38,18 @@ def _key_column(table: DataFrame, name: str) -> DataFrame:
 
 
 def _tables(cluster: Cluster, source: DataFrame | str) -> list[DataFrame]:
-    spark, reading = cluster.spark, Reading(InputSettings())
+    spark, options = cluster.spark, ReadOptions(InputSettings())
     if isinstance(source, DataFrame):
         return [source]
-    if identifier := table_name(spark, source, reading):
+    if identifier := table_name(spark, source, options):
         return [spark.table(identifier)]
-    (kind, files), *others = files_by_format(Place.of(spark, fspath(source)), reading).items()
+    (kind, files), *others = files_by_format(HadoopPath.of(spark, fspath(source)), options).items()
     if others or kind not in ("parquet", "delimited"):
         raise InputError(f"{describe(source)} must be a table, Parquet, or text with one key on each line.")
     return [read_parquet(files)] if kind == "parquet" else [_text_keys(file, len(files)) for file in files]
 
 
-def _text_keys(file: Place, files: int) -> DataFrame:
+def _text_keys(file: HadoopPath, files: int) -> DataFrame:
     encoding, head = head_of(file, files)
     top, text = list(filter(str.strip, head))[:TITLE_LINES], F.col("text")
     rows = ((number, separator, split(line, separator)) for number, line in enumerate(top) for separator in SEPARATORS)

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkrel.errors import InputError
-from sparkrel.places import Place
+from sparkrel.spark.filesystem import HadoopPath
 
 MAX_LINE_BYTES = 8 << 20
 MAX_WHOLE_BYTES = 1 << 30
@@ -37,7 +37,7 @@ class Head(NamedTuple):
     lines: list[str]
 
 
-def head_of(file: Place, files: int = 1) -> Head:
+def head_of(file: HadoopPath, files: int = 1) -> Head:
     """The complete lines at the start of a file. The more `files` a source has, the less is read of each."""
     for size in (max(LEAST_HEAD_BYTES, MAX_LINE_BYTES // files), MAX_LINE_BYTES + 1):
         head = file.head(size)
@@ -56,9 +56,9 @@ def head_of(file: Place, files: int = 1) -> Head:
     return Head(text.encoding, [line.strip("\n\ufeff") for line in lines])
 
 
-def read_lines(files: Mapping[Place, str], keep_blank: bool = False) -> DataFrame:
+def read_lines(files: Mapping[HadoopPath, str], keep_blank: bool = False) -> DataFrame:
     """LINES of files, given with their encodings. `block` is where the part of the file that a task reads starts."""
-    groups: dict[tuple[str, bool], list[Place]] = {}
+    groups: dict[tuple[str, bool], list[HadoopPath]] = {}
     for file, encoding in files.items():
         # Spark reads only UTF-8, and Zstandard only from version 4.1.
         by_spark = encoding == UTF8 and not (file.name.lower().endswith(".zst") and file.spark.version < "4.1")
@@ -78,7 +78,7 @@ def has_more_than(characters: str) -> Column:
     return ~text.substr(1, 1).isin("", *characters) | (F.btrim(text, F.lit(characters)) != "")
 
 
-def on_all_cores(lines: DataFrame, files: Collection[Place]) -> DataFrame:
+def on_all_cores(lines: DataFrame, files: Collection[HadoopPath]) -> DataFrame:
     """A compressed file is one task, and parsing is much slower than reading."""
     cores = lines.sparkSession.sparkContext.defaultParallelism
     few = len(files) < cores and sum(file.size() for file in files) > SPREAD_BYTES
@@ -86,7 +86,7 @@ def on_all_cores(lines: DataFrame, files: Collection[Place]) -> DataFrame:
 
 
 def read_whole(
-    files: list[Place], parse: Callable[[str, Any], Iterable[Row]], schema: pa.Schema, kind: str
+    files: list[HadoopPath], parse: Callable[[str, Any], Iterable[Row]], schema: pa.Schema, kind: str
 ) -> DataFrame:
     """The rows that `parse` makes of each file's name and its decompressed stream."""
     for file in files:
@@ -109,7 +109,7 @@ def as_batches(rows: Iterable[Row], schema: pa.Schema) -> Iterator[pa.RecordBatc
         yield pa.record_batch(list(zip(*some, strict=True)), schema=schema)
 
 
-def _split_lines(files: list[Place]) -> DataFrame:
+def _split_lines(files: list[HadoopPath]) -> DataFrame:
     lines = files[0].spark.read.text([file.literal for file in files])
     valid = (
         F.decode(F.col("value").cast("binary"), "UTF-8")

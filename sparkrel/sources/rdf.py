@@ -13,10 +13,10 @@ from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkrel.places import Place
 from sparkrel.sources.columns import ORIGIN, TRIPLE
 from sparkrel.sources.lines import UTF8, Row, as_batches, head_of, on_all_cores, read_lines, read_whole
-from sparkrel.transport import settle_worker
+from sparkrel.spark.filesystem import HadoopPath
+from sparkrel.spark.transport import tune_worker
 
 SCHEMA = pa.schema(dict.fromkeys((*TRIPLE, *ORIGIN), pa.string()))
 SYNTAXES = {"ntriples": "nt", "nquads": "nq", "turtle": "ttl", "trig": "trig", "rdfxml": "rdf", "jsonld": "jsonld"}
@@ -27,7 +27,7 @@ BASE = "sparkrel://relative/"
 IRI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20]*\Z")
 
 
-def read_rdf(files: list[Place], syntax: str) -> DataFrame:
+def read_rdf(files: list[HadoopPath], syntax: str) -> DataFrame:
     """A quad's graph is dropped."""
     if syntax not in LINE_SYNTAXES:
         limited = "RDF that can't be split into lines. Convert it to N-Triples"
@@ -41,7 +41,7 @@ def parse_statements(lines: DataFrame, syntax: str) -> DataFrame:
     """From the columns of ORIGIN, with one statement in each text."""
 
     def parse_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        settle_worker()
+        tune_worker()
         for batch in batches:
             for file, some in groupby(zip(*batch.to_pydict().values(), strict=True), lambda line: line[0]):
                 yield from as_batches(_parse_lines([line[1:] for line in some], file, syntax), SCHEMA)

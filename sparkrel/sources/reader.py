@@ -16,14 +16,14 @@ from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError, first_line, redact
-from sparkrel.places import Place
-from sparkrel.sources.columns import KEYS, ORIGIN, TRIPLE, Reading
+from sparkrel.sources.columns import KEYS, ORIGIN, TRIPLE, ReadOptions
 from sparkrel.sources.delimited import read_delimited
 from sparkrel.sources.files import files_by_format, read_parquet, table_name
 from sparkrel.sources.jsonl import read_json_lines
 from sparkrel.sources.rdf import SYNTAXES, read_rdf
 from sparkrel.sources.records import NEGATED, filtered, read_table
-from sparkrel.transport import Cluster
+from sparkrel.spark.filesystem import HadoopPath
+from sparkrel.spark.transport import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +71,13 @@ class Triples:
         return self
 
 
-def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
+def read_triples(cluster: Cluster, source: Source, options: ReadOptions) -> Triples:
     name = describe(source)
     try:
-        parts = [_open(cluster.spark, part, reading) for part in parts_of(cluster, source)]
+        parts = [_open(cluster.spark, part, options) for part in parts_of(cluster, source)]
         version, is_rdf = parts[0].version if len(parts) == 1 else None, all(part.is_rdf for part in parts)
         rows = reduce(DataFrame.unionByName, (_with_negation(some) for part in parts for some in part.rows))
-        rows = rows.withColumn("problem", F.coalesce("problem", _key_problem(reading)))
+        rows = rows.withColumn("problem", F.coalesce("problem", _key_problem(options)))
         bad = F.col("problem").isNotNull()
         good = ~bad & ~F.col(NEGATED)
         rows = rows.withColumn("text", F.when(bad, F.substring("text", 1, 1000))).withColumn(
@@ -85,7 +85,7 @@ def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
         )
         # Anything but a pinned table could change between two scans.
         if version is None:
-            rows = cluster.keep(rows)
+            rows = cluster.persist(rows)
         odd = _oddly_spaced_key() if version is None and not is_rdf else F.lit(None).cast("string")
         hashed = rows.withColumn("hash", F.when(good, F.xxhash64(*(F.coalesce(key, F.lit("")) for key in KEYS))))
         # With a decimal, a string or a struct among its totals, Spark would take twice as long over each row.
@@ -104,7 +104,7 @@ def read_triples(cluster: Cluster, source: Source, reading: Reading) -> Triples:
         example, spaced = examples.collect()[0] if rejected or oddities else (Row(), None)
     except (PySparkException, Py4JJavaError) as error:
         raise InputError(f"Can't read {name}: {first_line(error)}") from None
-    if rejected > reading.settings.max_rejects or (rejected and example.text is None):
+    if rejected > options.settings.max_rejects or (rejected and example.text is None):
         raise InputError(_malformed(example.text, example.file, example.problem, rejected))
     if rejected:
         log.warning("Left out %s malformed rows of %s", f"{rejected:,}", name)
@@ -169,14 +169,14 @@ def _oddly_spaced_key() -> Column:
     return F.when(F.col("object_kind") == "entity", F.coalesce(*odd))
 
 
-def _key_problem(reading: Reading) -> Column:
+def _key_problem(options: ReadOptions) -> Column:
     literal = F.col("object_kind") == "literal"
     problem = F.when(
         ~F.col("object_kind").isin("entity", "literal"), "its object_kind is neither 'entity' nor 'literal'"
     )
     for key in KEYS:
         exempt = literal & F.lit(key == "object")
-        if not reading.open_places:
+        if not options.open_places:
             problem = problem.when(F.col(key).isNull() | ((F.col(key) == "") & ~exempt), f"its {key} is NULL or empty")
         too_long = (F.octet_length(key) > MAX_KEY_CHARACTERS) & (F.length(key) > MAX_KEY_CHARACTERS)
         problem = problem.when(
@@ -185,22 +185,22 @@ def _key_problem(reading: Reading) -> Column:
     return problem
 
 
-def _open(spark: SparkSession, source: DataFrame | str, reading: Reading) -> Opened:
+def _open(spark: SparkSession, source: DataFrame | str, options: ReadOptions) -> Opened:
     name, files = describe(source), {}
     if isinstance(source, DataFrame):
         table = source
-    elif identifier := table_name(spark, source, reading):
+    elif identifier := table_name(spark, source, options):
         table = spark.table(identifier)
-        if (version := _delta_version(spark, identifier, reading.settings.version)) is not None:
+        if (version := _delta_version(spark, identifier, options.settings.version)) is not None:
             pinned = spark.read.option("versionAsOf", version).table(identifier)
-            return Opened([read_table(pinned, reading, name)], version, False)
+            return Opened([read_table(pinned, options, name)], version, False)
     else:
-        files = files_by_format(Place.of(spark, source), reading)
-    if reading.settings.version is not None:
+        files = files_by_format(HadoopPath.of(spark, source), options)
+    if options.settings.version is not None:
         raise InputError(f"--input-version needs a Delta table, and {name} is not one.")
     if not files:
-        return Opened([read_table(table, reading, name)], None, False)
-    rows = [_read_files(kind, alike, reading, name) for kind, alike in files.items()]
+        return Opened([read_table(table, options, name)], None, False)
+    rows = [_read_files(kind, alike, options, name) for kind, alike in files.items()]
     return Opened(rows, None, files.keys() <= SYNTAXES.keys())
 
 
@@ -212,9 +212,10 @@ def _delta_version(spark: SparkSession, identifier: str, wanted: int | None) -> 
     return latest if wanted is None else wanted
 
 
-def _read_files(kind: str, files: list[Place], reading: Reading, name: str) -> DataFrame:
+def _read_files(kind: str, files: list[HadoopPath], options: ReadOptions, name: str) -> DataFrame:
+    """TRIPLE and ORIGIN. `kind` is a value of `input.format`."""
     if kind == "parquet":
-        return read_table(read_parquet(files), reading, name)
+        return read_table(read_parquet(files), options, name)
     if kind in SYNTAXES:
-        return filtered(read_rdf(files, kind), reading, name, keep=F.col("problem").isNotNull())
-    return (read_json_lines if kind == "jsonl" else read_delimited)(files, reading)
+        return filtered(read_rdf(files, kind), options, name, keep=F.col("problem").isNotNull())
+    return (read_json_lines if kind == "jsonl" else read_delimited)(files, options)

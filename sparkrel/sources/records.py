@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import CharType, DecimalType, IntegralType, NullType, StringType, VarcharType
 
 from sparkrel.errors import InputError, first_line
-from sparkrel.places import quoted
-from sparkrel.sources.columns import HOW_TO_NAME, KEYS, ORIGIN, TRIPLE, Places, Reading, plain
+from sparkrel.sources.columns import HOW_TO_NAME, KEYS, ORIGIN, TRIPLE, KeyColumns, ReadOptions, plain
+from sparkrel.spark.filesystem import quoted
 
 KEY_TYPES = (StringType, VarcharType, CharType, IntegralType, NullType)
 # The column that says whether its source marks a row as false.
@@ -31,14 +31,14 @@ class Records:
     names: Sequence[str]
     value: Callable[[int], Column]
     """The text of the column at a place."""
-    places: Places
-    reading: Reading
+    places: KeyColumns
+    options: ReadOptions
     where: str
 
     def columns(self) -> list[Column]:
         """TRIPLE and NEGATED"""
         self._require_no_provenance()
-        return [*self.reading.triple(self.names, self.places, self.value, self.where), self._negated().alias(NEGATED)]
+        return [*self.options.triple(self.names, self.places, self.value, self.where), self._negated().alias(NEGATED)]
 
     def text_triples(self, sample: Sequence[Sequence[str]]) -> DataFrame:
         """`--where` sees the text's own columns beside TRIPLE, as numbers where the sample has only those."""
@@ -50,17 +50,17 @@ class Records:
                 own[name.lower()] = F.nullif(self.value(place), F.lit("")).cast(kind).alias(name)
         origin = F.struct(*ORIGIN).alias("sparkrel_origin")
         rows = self.rows.select(*self.columns(), *own.values(), origin)
-        rows = filtered(rows, self.reading, self.where, keep=F.col("sparkrel_origin.problem").isNotNull())
+        rows = filtered(rows, self.options, self.where, keep=F.col("sparkrel_origin.problem").isNotNull())
         return rows.select(*TRIPLE, NEGATED, "sparkrel_origin.*")
 
     def _filters_on(self, name: str) -> bool:
-        return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.reading.settings.where or "", re.I))
+        return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.options.settings.where or "", re.I))
 
     def _negated(self) -> Column:
         """A `--where` that names such a column decides in its stead."""
         negated = F.lit(False)
         for place, name in enumerate(self.names):
-            if self.reading.facts and not self._filters_on(name) and place not in self.places[::2]:
+            if self.options.facts and not self._filters_on(name) and place not in self.places[::2]:
                 if plain(name) in NEGATIONS and place != self.places.predicate:
                     negated |= _matches(self.value(place), NEGATIONS[plain(name)])
                 elif plain(name) in TRUTH_COLUMNS and self._holds_truth(place):
@@ -68,7 +68,7 @@ class Records:
         return F.coalesce(negated, F.lit(False))
 
     def _holds_truth(self, place: int) -> bool:
-        if place == self.places.predicate and self.reading.settings.columns:
+        if place == self.places.predicate and self.options.settings.columns:
             return False
         only_truth = self.rows.where(~_matches(self.value(place), f"{TRUE}|{FALSE}|")).isEmpty()
         if only_truth and place == self.places.predicate and not self.rows.isEmpty():
@@ -78,7 +78,7 @@ class Records:
     def _require_no_provenance(self) -> None:
         """Beside other columns, one called `source` may say where a fact came from."""
         subject, _, target = self.places
-        if self.reading.settings.columns or plain(self.names[subject]) not in ("source", "src", "sourceid"):
+        if self.options.settings.columns or plain(self.names[subject]) not in ("source", "src", "sourceid"):
             return
         meaningful = ("id", *NEGATIONS, *TRUTH_COLUMNS, *map(plain, TRIPLE))
         others = [
@@ -97,9 +97,9 @@ class Records:
             )
 
 
-def read_table(table: DataFrame, reading: Reading, name: str) -> DataFrame:
+def read_table(table: DataFrame, options: ReadOptions, name: str) -> DataFrame:
     names = table.columns
-    places = reading.require_key_places(names, name)
+    places = options.require_key_places(names, name)
     for key, place in zip(KEYS, places, strict=True):
         kind = NullType() if place is None else table.schema[place].dataType
         if not isinstance(kind, KEY_TYPES) and not (isinstance(kind, DecimalType) and kind.scale == 0):
@@ -107,19 +107,19 @@ def read_table(table: DataFrame, reading: Reading, name: str) -> DataFrame:
                 f"The {key} column {names[place or 0]!r} of {name} is {kind.simpleString()}. "
                 "Keys must be strings or integers."
             )
-    records = Records(table, names, lambda place: F.col(quoted(names[place])).cast("string"), places, reading, name)
-    rows = filtered(table, reading, name).select(records.columns())
+    records = Records(table, names, lambda place: F.col(quoted(names[place])).cast("string"), places, options, name)
+    rows = filtered(table, options, name).select(records.columns())
     text = F.concat_ws(", ", *(F.coalesce(key, F.lit("NULL")) for key in KEYS))
     return rows.withColumns({"file": F.lit(name), "text": text, "problem": F.lit(None).cast("string")})
 
 
-def filtered(rows: DataFrame, reading: Reading, name: str, keep: bool | Column = False) -> DataFrame:
-    if reading.settings.where is None:
+def filtered(rows: DataFrame, options: ReadOptions, name: str, keep: bool | Column = False) -> DataFrame:
+    if options.settings.where is None:
         return rows
     try:
-        return rows.where(F.expr(reading.settings.where) | F.lit(keep))
+        return rows.where(F.expr(options.settings.where) | F.lit(keep))
     except AnalysisException as error:
-        raise InputError(f"--where {reading.settings.where!r} doesn't fit {name}: {first_line(error)}") from None
+        raise InputError(f"--where {options.settings.where!r} doesn't fit {name}: {first_line(error)}") from None
 
 
 def whole_number(text: Column) -> Column:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pyspark.sql import DataFrame
 
 from sparkrel.errors import InputError, SparkrelError
-from sparkrel.places import quoted
+from sparkrel.spark.filesystem import quoted
 from sparkrel.store.tables import Table
 
 COPY = "_sparkrel_copy"

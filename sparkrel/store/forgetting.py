@@ -8,16 +8,16 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array
 from sparkrel.errors import InputError, SparkrelError
 from sparkrel.graph.attributes import is_attribute, unmarked
 from sparkrel.graph.spelling import near_keys
+from sparkrel.numeric.arrays import Array
+from sparkrel.spark.transport import Cluster, in_parallel
 from sparkrel.store import erasure
 from sparkrel.store.mentions import strings_of, without_mentions
 from sparkrel.store.models import drop_rules_about
 from sparkrel.store.runs import all_runs
 from sparkrel.store.tables import DERIVED, FORGETTING, OUTPUT, TABLES, Store, Table
-from sparkrel.transport import Cluster, side_by_side
 
 Cleaner = Callable[[DataFrame], DataFrame]
 NAMED_DOUBTS = 20
@@ -42,7 +42,7 @@ def erased_ids(store: Store, entities: DataFrame) -> Array:
 def largest_table(store: Store) -> int:
     """In rows, which Delta counts from its log."""
     tables = [store[name] for name in ("triples", "run_triples", "predictions")]
-    return max(side_by_side(table.read().count for table in tables if table.exists()), default=0)
+    return max(in_parallel(table.read().count for table in tables if table.exists()), default=0)
 
 
 def forget(cluster: Cluster, store: Store, given: DataFrame) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def _erase(cluster: Cluster, store: Store, keys: DataFrame, outputs: list[Table]
         cleaners |= dict.fromkeys(DERIVED, lambda rows: rows.join(ids, "run_id", "anti"))
     work = [(store[name], clean) for name, clean in cleaners.items() if store[name].exists()]
     work += [(table, partial(without_mentions, keys=shown, explanations=True, is_output=True)) for table in outputs]
-    side_by_side(partial(_clean, table, clean) for table, clean in work)
+    in_parallel(partial(_clean, table, clean) for table, clean in work)
     # Last comes `run_entities`: a repeated call needs its keys to find the ids.
     if erased is not None:
         erasure.replace_without_history(store["run_entities"], partial(_blanked, ids=ids))

@@ -1,19 +1,18 @@
 """Deletes the files of tables' earlier versions, through Delta's VACUUM."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import ParseException, PySparkException
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from sparkrel.spark import handles
+from sparkrel.spark.transport import in_parallel, one_row
+from sparkrel.spark.tuning import LIGHT, sql_settings
 from sparkrel.store.tables import Store, Table
-from sparkrel.transport import one_row, side_by_side
-from sparkrel.tuning import LIGHT, sql_settings
 
 log = logging.getLogger(__name__)
 
@@ -59,13 +58,13 @@ def _in_each(store: Store, names: Iterable[str], mode: str, hours: int) -> None:
         "spark.sql.shuffle.partitions": str(store.spark.sparkContext.defaultParallelism),
     }
     with sql_settings(store.spark, LIGHT | settings):
-        side_by_side(partial(_vacuum, store[name], mode, hours) for name in present)
+        in_parallel(partial(_vacuum, store[name], mode, hours) for name in present)
 
 
 def _vacuum(table: Table, mode: str, hours: int) -> None:
     retained = max(hours, _owners_hours(table.spark, table.properties()))
     try:
-        with _silent_scala(table.spark):
+        with handles.silent_scala(table.spark):
             table.spark.sql(f"VACUUM {table.identifier} {mode} RETAIN {retained} HOURS")
     except (PySparkException, Py4JJavaError) as error:
         if mode and (isinstance(error, ParseException) or "DELTA_CANNOT_VACUUM_LITE" in str(error)):
@@ -87,16 +86,3 @@ def _owners_hours(spark: SparkSession, properties: dict[str, str]) -> float:
 def _hours(spark: SparkSession, interval: str) -> float:
     end = F.timestamp_seconds(F.lit(0)) + F.lit(interval).cast("interval")
     return one_row(spark, hours=F.unix_seconds(end) / 3600).collect()[0].hours
-
-
-@contextmanager
-def _silent_scala(spark: SparkSession) -> Iterator[None]:
-    """Delta's VACUUM prints a line on standard output, which belongs to the command's result."""
-    jvm: Any = spark._jvm
-    console = getattr(getattr(jvm.scala, "Console$"), "MODULE$")
-    before = console.out()
-    console.setOutDirect(jvm.java.io.PrintStream(jvm.java.io.OutputStream.nullOutputStream()))
-    try:
-        yield
-    finally:
-        console.setOutDirect(before)

@@ -8,13 +8,13 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns
 from sparkrel.graph.adjacency import Adjacency
-from sparkrel.packing import Packed, pack, unpack
-from sparkrel.ranking.index import Clustering, Members
+from sparkrel.numeric.arrays import Array, Columns
+from sparkrel.numeric.packing import Packed, pack, unpack
+from sparkrel.retrieval.index import Clustering, Members
+from sparkrel.spark.transport import Cluster, columns_of, map_blocks, materialize
 from sparkrel.store.runs import Run
 from sparkrel.store.tables import DERIVED, Store
-from sparkrel.transport import Cluster, columns_of, compute, each
 
 ADJACENCY, INDEX = DERIVED
 
@@ -27,7 +27,7 @@ def count_pieces(store: Store, run: Run, name: str) -> int:
 
 
 def adjacency_rows(cluster: Cluster, shards: RDD) -> DataFrame:
-    return _rows(cluster, each(shards, lambda piece, parts: _row(piece, parts[0]._asdict())), Adjacency._fields)
+    return _rows(cluster, map_blocks(shards, lambda piece, shard: _row(piece, shard._asdict())), Adjacency._fields)
 
 
 def index_rows(cluster: Cluster, clustering: Clustering) -> DataFrame:
@@ -45,9 +45,9 @@ def load_adjacency(cluster: Cluster, store: Store, run: Run) -> RDD | None:
     if not (count := count_pieces(store, run, ADJACENCY)):
         return None
     with cluster.scope() as scratch:
-        pieces = scratch.send(_pieces(store, run, ADJACENCY, Adjacency._fields), count)
-        shards = cluster.keep(each(pieces, lambda _, parts: _packed(Adjacency, parts[0])))
-        compute(shards)
+        pieces = scratch.shuffle(_pieces(store, run, ADJACENCY, Adjacency._fields), count)
+        shards = cluster.persist(map_blocks(pieces, lambda _, fields: _packed(Adjacency, fields)))
+        materialize(shards)
     return shards
 
 
@@ -56,7 +56,7 @@ def load_index(cluster: Cluster, store: Store, run: Run, rank: int) -> Clusterin
         return None
     first = store[INDEX].read_run(run.run_id).where(F.col("piece") == 0).select("centroids").collect()
     members = _pieces(store, run, INDEX, Members._fields).mapValues(lambda fields: _packed(Members, fields))
-    return Clustering(unpack(max((row[0] for row in first), key=len)).reshape(-1, rank), cluster.keep(members))
+    return Clustering(unpack(max((row[0] for row in first), key=len)).reshape(-1, rank), cluster.persist(members))
 
 
 def _row(piece: int, arrays: Mapping[str, Array]) -> dict[str, list[Any]]:

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType
 
-from sparkrel.places import quoted
+from sparkrel.spark.filesystem import quoted
 
 # The strings in these columns are no entities, even if one is spelt like them.
 NOT_ENTITIES = ("run_id", "predicate", "predicates")

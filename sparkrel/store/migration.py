@@ -1,10 +1,22 @@
-"""From store format 1 to 2, which adds a run's adjacency, index, factor bits and the names of its features.
+"""From store format 1 to 2. No other module knows what format 1 lacks: each passes what it reads through here.
 
-Nothing of format 1 is changed or removed, and each step is one commit. So a run opens whichever steps it has had.
+Nothing of format 1 is changed or removed, and each write is one commit. So a run opens whichever steps it has had.
 """
 
-from sparkrel.store.runs import Run
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkrel.inference.calibration import CALIBRATED_RANKS, Calibration, Cases, Reliability
+from sparkrel.inference.scoring_model import ScoringModel
+from sparkrel.numeric.arrays import Array
 from sparkrel.store.tables import FORMAT_VERSION, OWNER, Store
+
+if TYPE_CHECKING:
+    from sparkrel.store.runs import Run
 
 # What the rankers of format 1 read, in order.
 FORMAT_1_FEATURES = (
@@ -18,9 +30,46 @@ FORMAT_1_FEATURES = (
 )
 
 
-def factor_bits(run: Run) -> int:
+@dataclass(frozen=True, kw_only=True)
+class Format1Calibration(Calibration):
+    """Its network also learnt from the rows that another answer of their query was about to rule out."""
+
+    several_share: Array
+
+    def probabilities(self, cases: Cases, filled: Array) -> Array:
+        lists, single = np.zeros((2, *filled.shape))
+        lists[filled], single[filled] = self.chances(*cases), 1 - np.tile(self.several_share, 2)[cases.strata]
+        others = np.maximum(np.minimum(lists[:, :CALIBRATED_RANKS].sum(axis=1, keepdims=True), 1) - lists, 0) * single
+        return self.still_unseen * lists / (1 - (lists + others) * (1 - self.still_unseen))
+
+
+def upgraded_details(details: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has float32 at any size, and rounding it would change the run's answers."""
-    return int(run.details.get("factor_bits", 32))
+    return {"factor_bits": 32, "requests": [kind for kind in ("asked", "exclude") if details.get(kind)]} | details
+
+
+def upgraded_model(model: ScoringModel) -> ScoringModel:
+    """Format 1 has no names of features, and no counted cases to bound the probabilities."""
+    if (old := model.calibration) and not old.reliability:
+        unbounded = Reliability(np.arange(2), np.arange(2), np.ones(2 * model.slices))
+        calibration = Format1Calibration(
+            old.network, old.still_unseen, unbounded, several_share=model.statistics.several_share
+        )
+        model = model._replace(calibration=calibration)
+    return model._replace(features=FORMAT_1_FEATURES) if model.ranker and not model.features else model
+
+
+def upgraded_predictions(rows: DataFrame) -> DataFrame:
+    lacking = "first_published_at" not in rows.columns
+    return rows.withColumn("first_published_at", F.col("published_at")) if lacking else rows
+
+
+def published_in_order(runs: "list[Run]") -> list[str]:
+    """Format 1 keeps no list. There a run was withdrawn if an older one was published after it."""
+    order: list[Run] = []
+    for run in sorted((run for run in runs if run.status == "published"), key=lambda run: run.finished_at or 0):
+        order = [*(other for other in order if other.started_at < run.started_at), run]
+    return [run.run_id for run in order]
 
 
 def raise_format(store: Store) -> None:

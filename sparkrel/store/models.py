@@ -11,31 +11,26 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, parts_needed, windows
-from sparkrel.config import ModelSettings
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import choose_model
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Graph, Shape
 from sparkrel.graph.statistics import Statistics
+from sparkrel.inference.calibration import Calibration, Reliability
+from sparkrel.inference.features import FEATURES
+from sparkrel.inference.network import Network
+from sparkrel.inference.scoring_model import Pilot, ScoringModel
+from sparkrel.inference.trained import Trained
 from sparkrel.models.base import Model
-from sparkrel.ranking.calibration import Calibration, Reliability
-from sparkrel.ranking.knowledge import FEATURES, Knowledge, Pilot
-from sparkrel.ranking.network import Network
+from sparkrel.numeric.arrays import Array, parts_needed, windows
 from sparkrel.rules.ruleset import Rules
-from sparkrel.store.migration import FORMAT_1_FEATURES
+from sparkrel.spark.transport import Cluster
+from sparkrel.store import migration
 from sparkrel.store.runs import Run
 from sparkrel.store.tables import Store
-from sparkrel.transport import Cluster
 
 CHUNK_BYTES = 4 << 20
 CHUNKS = pa.schema({"name": pa.string(), "chunk": pa.int32(), "data": pa.binary()})
-
-
-class Stored(NamedTuple):
-    graph: Graph
-    """Its entities also have `factors`."""
-    knowledge: Knowledge
 
 
 class Checkpoint(NamedTuple):
@@ -44,29 +39,25 @@ class Checkpoint(NamedTuple):
 
 
 def model_of(run: Run, shape: Shape) -> Model:
-    return choose_model(shape, ModelSettings(**run.settings["model"] | {"rank": run.details["rank"]}))
+    return choose_model(shape, run.settings.model.model_copy(update={"rank": run.details.rank}))
 
 
-def model_tables(cluster: Cluster, graph: Graph, factors: Factors, knowledge: Knowledge) -> dict[str, DataFrame]:
-    shape, calibration = graph.shape, knowledge.calibration
+def model_tables(cluster: Cluster, trained: Trained) -> dict[str, DataFrame]:
+    graph, shape, model = trained.graph, trained.graph.shape, trained.model
     arrays = {
         "predicates": _as_json(shape.predicates),
-        "features": _as_json(knowledge.features),
-        **{"counts": shape.counts, "degrees": shape.degrees, "relations": knowledge.relations},
-        **_named("statistics", knowledge.statistics),
-        **_named("rules", knowledge.rules),
-        **_named("ranker", knowledge.ranker),
-        **_named("pilot", knowledge.pilot),
-        **(
-            _named("calibration", calibration.network)
-            | _named("reliability", calibration.reliability)
-            | {"still_unseen": np.array(calibration.still_unseen)}
-            if calibration
-            else {}
-        ),
+        "features": _as_json(model.features),
+        **{"counts": shape.counts, "degrees": shape.degrees, "relations": model.relations},
+        **_named("statistics", model.statistics),
+        **_named("rules", model.rules),
+        **_named("ranker", model.ranker),
+        **_named("pilot", model.pilot),
     }
+    if calibration := model.calibration:
+        arrays |= _named("calibration", calibration.network) | _named("reliability", calibration.reliability)
+        arrays["still_unseen"] = np.array(calibration.still_unseen)
     return {
-        "run_entities": factors.beside(cluster, graph.entities),
+        "run_entities": trained.factors.beside(cluster, graph.entities),
         "run_triples": graph.triples,
         "run_arrays": _chunks(cluster, arrays),
     }
@@ -78,41 +69,38 @@ def load_shape(store: Store, run: Run) -> Shape:
     )
 
 
-def load_model(cluster: Cluster, store: Store, run: Run) -> Stored:
+def load_model(cluster: Cluster, store: Store, run: Run) -> tuple[Graph, ScoringModel]:
+    """The graph's entities also have `factors`."""
     store.require_ours("run_entities", "run_triples", "run_arrays")
     arrays = _arrays(store["run_arrays"].read_run(run.run_id))
-    shape = _shape(arrays)
-
-    features = tuple(json.loads(arrays["features"].tobytes())) if "features" in arrays else FORMAT_1_FEATURES
-    if "ranker.bias" not in arrays:
-        features = FEATURES
-    elif unknown := sorted(set(features) - set(FEATURES)):
-        raise InputError(
-            f"The ranker of run {run.run_id} reads the feature {unknown[0]!r}, which this sparkrel lacks. "
-            "Use the sparkrel that trained it, or train a new run."
-        )
-    network = _rebuilt(arrays, "calibration", Network)
-    knowledge = Knowledge(
+    shape, network = _shape(arrays), _rebuilt(arrays, "calibration", Network)
+    model = ScoringModel(
         model_of(run, shape),
         arrays["relations"],
         2 * shape.link_predicates,
         _rebuilt(arrays, "statistics", Statistics),
         _rebuilt(arrays, "rules", Rules),
-        not run.settings["ranker"]["enabled"],
+        not run.settings.ranker.enabled,
         _rebuilt(arrays, "ranker", Network),
         network and Calibration(network, float(arrays["still_unseen"]), _rebuilt(arrays, "reliability", Reliability)),
-        features,
+        tuple(json.loads(bytes(arrays.get("features", b"[]")))),
         _rebuilt(arrays, "pilot", Pilot),
     )
-    return Stored(stored_graph(cluster, store, run, shape), knowledge)
+    if unknown := sorted(set((model := migration.upgraded_model(model)).features) - FEATURES.keys()):
+        raise InputError(
+            f"The ranker of run {run.run_id} reads the feature {unknown[0]!r}, which this sparkrel lacks. "
+            "Use the sparkrel that trained it, or train a new run."
+        )
+    return stored_graph(cluster, store, run, shape), model
 
 
 def stored_graph(cluster: Cluster, store: Store, run: Run, shape: Shape) -> Graph:
-    return Graph(cluster, shape, store["run_entities"].read_run(run.run_id), store["run_triples"].read_run(run.run_id))
+    entities, triples = (store[name].read_run(run.run_id) for name in ("run_entities", "run_triples"))
+    return Graph(cluster, shape, entities, triples, evidence=run.evidence)
 
 
 def stored_literals(store: Store, run: Run) -> DataFrame | None:
-    """As `literal_digests` gives them. A run of 0.4.0 has none."""
+    """As `literal_digests` gives them."""
     return store["run_literals"].read_run(run.run_id) if store["run_literals"].exists() else None
 
 

@@ -3,22 +3,25 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import parts_needed
 from sparkrel.errors import SparkrelError
-from sparkrel.progress import portion
-from sparkrel.ranking.metrics import Metric
+from sparkrel.evaluation.metrics import Metric
+from sparkrel.numeric.arrays import parts_needed
 from sparkrel.sources.columns import KEYS
 from sparkrel.sources.reader import Triples
+from sparkrel.spark.progress import portion
+from sparkrel.spark.transport import Cluster, freeing_shuffles, in_parallel
+from sparkrel.store import migration
+from sparkrel.store.details import Details
 from sparkrel.store.forgetting import without_forgotten
 from sparkrel.store.history import retention_properties
-from sparkrel.store.runs import COMPLETE, RUN, Run, all_runs, now, published_run
+from sparkrel.store.runs import RUN, Run, now
 from sparkrel.store.tables import PUBLISHED, Store
-from sparkrel.transport import Cluster, freeing_shuffles, side_by_side
 
 METRICS = pa.schema({**dict.fromkeys(("split", "scorer", "predicate", "metric"), pa.string()), "value": pa.float64()})
 TURN = "sparkrel.turn"
@@ -51,21 +54,25 @@ def save_rejects(store: Store, run_id: str, sources: Sequence[Triples]) -> None:
         store["rejects"].replace_run(run_id, rows)
 
 
-def save_requests(store: Store, run: Run, queries: DataFrame | None, excluded: DataFrame | None) -> list[str]:
-    """Returns the kinds that there are."""
-    kinds = {kind: rows for kind, rows in (("asked", queries), ("exclude", excluded)) if rows is not None}
-    parts = [rows.select(F.lit(kind).alias("kind"), *KEYS) for kind, rows in kinds.items()]
-    if parts:
+class Requests(NamedTuple):
+    """The queries to publish answers for, if not the default ones, and the triples never to predict."""
+
+    asked: DataFrame | None
+    exclude: DataFrame | None
+
+
+def save_requests(store: Store, run: Run, requests: Requests) -> Run:
+    kinds = {kind: rows for kind, rows in requests._asdict().items() if rows is not None}
+    if parts := [rows.select(F.lit(kind).alias("kind"), *KEYS) for kind, rows in kinds.items()]:
         store["run_requests"].replace_run(run.run_id, without_forgotten(store, reduce(DataFrame.union, parts)))
-    return list(kinds)
+    return run.having(Details(requests=list(kinds)))
 
 
-def load_request(store: Store, run: Run, kind: str) -> DataFrame | None:
-    return (
-        store["run_requests"].read_run(run.run_id).where(F.col("kind") == kind).select(*KEYS)
-        if run.details[kind] or kind in run.details.get("requests", ())
-        else None
-    )
+def load_requests(store: Store, run: Run) -> Requests:
+    def rows(kind: str) -> DataFrame:
+        return store["run_requests"].read_run(run.run_id).where(F.col("kind") == kind).select(*KEYS)
+
+    return Requests(*(rows(kind) if kind in run.details.requests else None for kind in Requests._fields))
 
 
 def stamped(store: Store, rows: DataFrame) -> DataFrame:
@@ -73,10 +80,8 @@ def stamped(store: Store, rows: DataFrame) -> DataFrame:
     rows = rows.withColumn("published_at", F.timestamp_micros(F.lit(now())))
     if not store["predictions"].exists():
         return rows.withColumn("first_published_at", F.col("published_at"))
-    current = store["predictions"].read()
-    since = F.least(*(name for name in current.columns if name.endswith("published_at")), F.lit(None))
-    earlier = current.groupBy(*KEYS).agg(F.min(since).alias("since"))
-    joined = rows.join(earlier, list(KEYS), "left")
+    current = migration.upgraded_predictions(store["predictions"].read())
+    joined = rows.join(current.groupBy(*KEYS).agg(F.min("first_published_at").alias("since")), list(KEYS), "left")
     return joined.select(*rows.columns, F.coalesce("since", "published_at").alias("first_published_at"))
 
 
@@ -97,32 +102,31 @@ def next_turn(store: Store, run: Run, force: bool) -> int:
     return run.started_at
 
 
-def earlier_publications(store: Store, runs: list[Run]) -> list[Run]:
-    """The runs that rollbacks would go back to, the next one last."""
-    usable = {run.run_id: run for run in runs if run.status in COMPLETE}
-    if listed := store["predictions"].properties().get(EARLIER):
-        return [usable[run_id] for run_id in json.loads(listed) if run_id in usable]
-    # A store of 0.4.0 has no list. There a run was withdrawn if an older one was published after it.
-    earlier: list[Run] = []
-    current = published_run(store, runs)
-    for run in sorted((run for run in runs if run.status == "published"), key=lambda run: run.finished_at or 0):
-        earlier = [*(other for other in earlier if other.started_at < run.started_at), run]
-    return [run for run in earlier if run != current]
+def publication_order(store: Store, runs: list[Run]) -> list[str]:
+    """The runs that rollbacks would go back to, oldest first, and then the published one."""
+    if RUN not in (properties := store["predictions"].properties()):
+        return []
+    earlier = json.loads(properties[EARLIER]) if EARLIER in properties else migration.published_in_order(runs)
+    unusable = {properties[RUN], *(run.run_id for run in runs if run.status == "pruned")}
+    return [*(run_id for run_id in earlier if run_id not in unusable), properties[RUN]]
 
 
 def publish_tables(
-    store: Store, run: Run, tables: Mapping[str, DataFrame], turn: int, retain_hours: int, going_back: bool = False
+    store: Store, run: Run, tables: Mapping[str, DataFrame], turn: int, hours: int, runs: list[Run], going_back: bool
 ) -> None:
-    """Replaces each table in one commit, `predictions` last.
+    """Replaces each table in one commit, `predictions` last, and keeps the old files for so many `hours`.
 
     Delta drops a write whose transaction version it has already passed, and decides that within the commit. So
     however two publications interleave, each table ends up with the later turn.
     """
 
     def replace(name: str) -> None:
-        properties = {RUN: run.run_id, TURN: str(turn)} | retention_properties(store[name], retain_hours)
+        properties = {RUN: run.run_id, TURN: str(turn)} | retention_properties(store[name], hours)
         if name == PUBLISHED[-1]:
-            properties[EARLIER] = json.dumps(_earlier_after(store, run, going_back))
+            order = publication_order(store, runs)
+            # Going back to a run withdraws all that were published after it.
+            order = order[: order.index(run.run_id)] if going_back and run.run_id in order else order
+            properties[EARLIER] = json.dumps([run_id for run_id in order if run_id != run.run_id])
         store[name].replace(
             tables[name].withColumn("run_id", F.lit(run.run_id)), properties, txnAppId="sparkrel", txnVersion=turn
         )
@@ -130,17 +134,8 @@ def publish_tables(
             raise Superseded(holder)
 
     with portion(0.6), freeing_shuffles(store.spark):
-        side_by_side(partial(replace, name) for name in PUBLISHED[:-1])
+        in_parallel(partial(replace, name) for name in PUBLISHED[:-1])
     replace(PUBLISHED[-1])
     if isinstance(store.root, str):
         view = PREDICTED_TRIPLES.format(predictions=store["predictions"].identifier)
         store.spark.sql(f"CREATE VIEW IF NOT EXISTS {store['predicted_triples'].identifier} AS {view}")
-
-
-def _earlier_after(store: Store, run: Run, going_back: bool) -> list[str]:
-    """Going back to a run withdraws all that were published after it."""
-    runs = all_runs(store) if store["predictions"].exists() else []
-    order = [other.run_id for other in (*earlier_publications(store, runs), published_run(store, runs)) if other]
-    if going_back and run.run_id in order:
-        return order[: order.index(run.run_id)]
-    return [run_id for run_id in order if run_id != run.run_id]

@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from importlib.metadata import version
 from typing import Any
@@ -12,10 +12,14 @@ from pyspark.sql import functions as F
 
 from sparkrel.config import Settings
 from sparkrel.errors import InputError
+from sparkrel.graph.holdout import Part
+from sparkrel.spark.transport import one_row
+from sparkrel.store import migration
+from sparkrel.store.details import Details
 from sparkrel.store.tables import FORMAT_VERSION, Store
-from sparkrel.transport import one_row
 
 RUN = "sparkrel.run"
+UNFINISHED = ("running", "failed")
 COMPLETE = ("trained", "published", "rejected", "superseded")
 
 
@@ -28,29 +32,40 @@ def now() -> int:
 class Run:
     run_id: str
     status: str
-    """running, failed, one of COMPLETE, or pruned"""
+    """One of UNFINISHED or of COMPLETE, or pruned."""
     started_at: int
     finished_at: int | None
     input: str
     input_version: int | None
-    settings: dict[str, Any]
-    stage_seconds: dict[str, float] = field(default_factory=dict)
-    details: dict[str, Any] = field(default_factory=dict)
+    settings: Settings
+    stage_seconds: dict[str, float]
+    details: Details
 
-    def noting(self, status: str | None = None, seconds: dict[str, float] | None = None, **details: Any) -> "Run":
-        ended: dict[str, Any] = {"status": status, "finished_at": now()} if status else {}
-        return replace(
-            self, stage_seconds=self.stage_seconds | (seconds or {}), details=self.details | details, **ended
-        )
+    def having(self, details: Details) -> "Run":
+        return replace(self, details=self.details | details)
+
+    def timed(self, seconds: dict[str, float], ended_as: str | None = None) -> "Run":
+        run = replace(self, stage_seconds=self.stage_seconds | seconds)
+        return replace(run, status=ended_as, finished_at=now()) if ended_as else run
+
+    @property
+    def evidence(self) -> tuple[Part, ...]:
+        return (Part.TRAIN,) if self.details.valid else tuple(Part)
 
     def settings_with(self, given: Settings) -> Settings:
         """The run's settings for a later command. What suits the cluster, and the store, is for that command to say."""
-        kept = {name: section for name, section in self.settings.items() if name not in ("engine", "store")}
-        return (
-            Settings()
-            .changed(kept)
-            .changed({name: value for name, value in given.given().items() if not name.startswith("model.")})
-        )
+        changes = {name: value for name, value in given.given().items() if not name.startswith("model.")}
+        return Settings().changed(self.settings.model_dump(exclude={"engine", "store"})).changed(changes)
+
+    def held_out_all_of(self, later: "Run") -> bool:
+        """Whether this run, and so every run that it started from, held out all that the later one does."""
+        before, after = self.details, later.details
+        ours, theirs = self.settings.ontology, later.settings.ontology
+        # Merging keys can turn a triple that was trained on into one that is held out.
+        merged = theirs.merge_same_as and before.checksum != after.checksum
+        same_split = (before.valid, before.salt) == (after.valid, after.salt) and before.share >= after.share
+        same_keys = (ours.merge_same_as, ours.same_as) == (theirs.merge_same_as, theirs.same_as)
+        return same_keys and same_split and not merged
 
 
 def new_run_id(wanted: str | None) -> str:
@@ -72,7 +87,9 @@ def record(store: Store, run: Run) -> Run:
         "finished_at": F.timestamp_micros(F.lit(run.finished_at).cast("long")),
         "input": F.lit(run.input),
         "input_version": F.lit(run.input_version).cast("long"),
-        **{name: F.lit(json.dumps(getattr(run, name))) for name in ("settings", "stage_seconds", "details")},
+        "settings": F.lit(json.dumps(run.settings.model_dump())),
+        "stage_seconds": F.lit(json.dumps(run.stage_seconds)),
+        "details": F.lit(json.dumps(run.details.model_dump(exclude_unset=True))),
         "package_version": F.lit(version("sparkrel")),
         "format_version": F.lit(FORMAT_VERSION),
     }
@@ -86,10 +103,14 @@ def all_runs(store: Store) -> list[Run]:
     table.require_ours()
     if not table.exists():
         return []
-    plain = ("run_id", "status", F.unix_micros("started_at"), F.unix_micros("finished_at"), "input", "input_version")
-    rows = table.read().select(*plain, "settings", "stage_seconds", "details").collect()
-    runs = (Run(*row[: len(plain)], *map(json.loads, row[len(plain) :])) for row in rows)
-    return sorted(runs, key=lambda run: run.started_at)
+    rows = table.read().withColumns({name: F.unix_micros(name) for name in ("started_at", "finished_at")}).collect()
+    return sorted(map(_parsed, rows), key=lambda run: run.started_at)
+
+
+def _parsed(row: Any) -> Run:
+    settings, seconds, details = map(json.loads, (row.settings, row.stage_seconds, row.details))
+    head = row.run_id, row.status, row.started_at, row.finished_at, row.input, row.input_version
+    return Run(*head, Settings(**settings), seconds, Details(**migration.upgraded_details(details)))
 
 
 def published_run(store: Store, runs: list[Run]) -> Run | None:

@@ -16,8 +16,8 @@ from pyspark.sql import DataFrame, DataFrameWriterV2, Row, SparkSession
 from pyspark.sql import functions as F
 
 from sparkrel.errors import InputError
-from sparkrel.places import Place, catalog_name, quoted
-from sparkrel.transport import side_by_side
+from sparkrel.spark.filesystem import HadoopPath, catalog_name, quoted
+from sparkrel.spark.transport import in_parallel
 
 FORMAT_VERSION = 2
 OWNER = "sparkrel.format"
@@ -57,7 +57,7 @@ TABLES = ("triples", "rejects", "runs", "metrics", "forgotten", *PUBLISHED, *RUN
 class Table:
     spark: SparkSession
     identifier: str
-    place: Place | None
+    place: HadoopPath | None
     is_output: bool = False
     """Whether it holds a command's `--output`, and so is none of a store's own tables."""
 
@@ -66,14 +66,14 @@ class Table:
         text = fspath(where)
         if text.startswith("table:"):
             return cls(spark, catalog_name(text.removeprefix("table:")), None, True)
-        place = Place.of(spark, text)
+        place = HadoopPath.of(spark, text)
         return cls(spark, place.delta_name, place, True)
 
     def renamed(self, suffix: str = "", without: str = "") -> "Table":
         """The table beside this one whose name has another ending."""
         if self.place is None:
             return replace(self, identifier=f"{self.identifier[:-1].removesuffix(without)}{suffix}`")
-        place = Place(self.spark, self.place.uri.removesuffix(without) + suffix)
+        place = HadoopPath(self.spark, self.place.uri.removesuffix(without) + suffix)
         return replace(self, identifier=place.delta_name, place=place)
 
     def __str__(self) -> str:
@@ -192,7 +192,7 @@ class Table:
                 part.delete()
 
     @staticmethod
-    def _marks(place: Place) -> list[Place]:
+    def _marks(place: HadoopPath) -> list[HadoopPath]:
         """A table exists if one of these does. A writer that died before its first commit leaves neither."""
         return [place / "_delta_log" / name for name in ("_last_checkpoint", f"{0:020}.json")]
 
@@ -236,7 +236,7 @@ class Store:
     """A folder with one table a subfolder, or a schema of the catalog."""
 
     spark: SparkSession
-    root: Place | str
+    root: HadoopPath | str
 
     @classmethod
     def at(cls, spark: SparkSession, where: str | PathLike[str]) -> "Store":
@@ -245,7 +245,7 @@ class Store:
             raise InputError(f"A store has several tables, so it can't be {text!r}. Give a folder, or schema:NAME.")
         if text.startswith("schema:"):
             return cls(spark, catalog_name(text.removeprefix("schema:")))
-        root = Place.of(spark, text)
+        root = HadoopPath.of(spark, text)
         if root.exists() and (not root.is_folder() or (root / "_delta_log").exists()):
             raise InputError(f"The store {root} must be a folder for tables, and it is a file or a table itself.")
         return cls(spark, root)
@@ -294,7 +294,7 @@ class Store:
             self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {self.root}")
 
     def replace_run(self, run_id: str, tables: Mapping[str, DataFrame]) -> None:
-        side_by_side(partial(self[name].replace_run, run_id, tables[name], RUN_PROPERTIES.get(name)) for name in tables)
+        in_parallel(partial(self[name].replace_run, run_id, tables[name], RUN_PROPERTIES.get(name)) for name in tables)
 
     def output(self, where: str | PathLike[str], overwrite: bool) -> Table:
         """The table for an ad hoc command's rows, checked before any work is done."""

@@ -17,8 +17,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkrel.arrays import Array, Columns, draw, parts_needed, select, stack
 from sparkrel.errors import InputError
+from sparkrel.numeric.arrays import Array, Columns, draw, parts_needed, select, stack
 
 TYPES = 8
 COMMUNITIES = 32

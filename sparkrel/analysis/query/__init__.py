@@ -1,0 +1,1 @@
+"""SPARQL patterns over known and likely facts."""

@@ -1,0 +1,1 @@
+"""Entity resolution: which entities are duplicates."""

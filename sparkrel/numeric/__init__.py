@@ -1,0 +1,1 @@
+"""What the NumPy and Numba code shares. Nothing here imports Spark."""

@@ -1,0 +1,1 @@
+"""The best entities by latent score: exact top-k, and the index."""

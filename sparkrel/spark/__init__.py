@@ -1,0 +1,1 @@
+"""The session, its workers and file systems, and moving arrays through Spark."""

@@ -1,0 +1,1 @@
+"""The loop that fits the factors, its stopping test, and warm starts."""

@@ -12,6 +12,12 @@ from sparkrel.spark.transport import Cluster
 from sparkrel.synthetic.people import true_facts, withhold
 from tests.helpers import QUICK_PLANS, frame
 
+# Java would otherwise spend over a third of its time on compiling Spark, and drop code that later tests need again.
+LESS_COMPILING = (
+    "-XX:MaxInlineLevel=5 -XX:InlineSmallCode=1000 -XX:ReservedCodeCacheSize=700m -XX:-UseCodeCacheFlushing "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
@@ -27,7 +33,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     folders = {key: str(tmp_path_factory.mktemp("spark")) for key in ("spark.sql.warehouse.dir", "spark.local.dir")}
-    running = session.start({"spark.driver.memory": "3g"} | folders | QUICK_PLANS)
+    java = {"spark.driver.memory": "3g", "spark.driver.defaultJavaOptions": LESS_COMPILING}
+    running = session.start(java | folders | QUICK_PLANS)
     yield running
     running.stop()
 

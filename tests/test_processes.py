@@ -29,10 +29,10 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
     "PYSPARK_PYTHON": sys.executable,
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARKREL_DRIVER_MEMORY": "2g",
-    # These jobs are too short for Java's optimizing compiler and verifier, or Spark's generated code, to pay.
+    # These jobs are too short for Java's optimizing compiler and verifier, or whole-stage code generation, to pay.
     "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m "
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote "
-    "-Dspark.sql.codegen.factoryMode=NO_CODEGEN -Dspark.sql.codegen.wholeStage=false "
+    "-Dspark.sql.codegen.wholeStage=false "
     "-Dspark.sql.adaptive.enabled=false -Dspark.log.level=WARN "
     + " ".join(f"-D{key}={value}" for key, value in QUICK_PLANS.items()),
 }

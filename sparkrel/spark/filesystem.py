@@ -8,7 +8,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from sparkrel.errors import InputError, redact
-from sparkrel.spark import handles
+from sparkrel.spark.handles import java_class
 
 GLOB = re.compile(r"[\\{}\[\]*?]")
 
@@ -87,13 +87,13 @@ class HadoopPath:
 
     def head(self, size: int) -> bytes:
         """The first bytes, decompressed as the file's name says."""
-        (path, files), jvm = self._open(), handles.jvm(self.spark)
-        codecs = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(files.getConf())
+        path, files = self._open()
+        codecs = java_class(self.spark, "org.apache.hadoop.io.compress.CompressionCodecFactory")(files.getConf())
         codec, stream = codecs.getCodec(path), files.open(path)
         try:
             # Hadoop's own Zstandard needs a native library, which Spark doesn't bring.
             if self.name.lower().endswith(".zst"):
-                stream = jvm.com.github.luben.zstd.ZstdInputStream(stream)
+                stream = java_class(self.spark, "com.github.luben.zstd.ZstdInputStream")(stream)
             elif codec:
                 stream = codec.createInputStream(stream)
             return bytes(stream.readNBytes(size))
@@ -117,7 +117,7 @@ class HadoopPath:
 
     def _open(self) -> tuple[Any, Any]:
         """Checked on Spark 3.5 and 4.3."""
-        path = handles.jvm(self.spark).org.apache.hadoop.fs.Path(self.uri)
+        path = java_class(self.spark, "org.apache.hadoop.fs.Path")(self.uri)
         return path, path.getFileSystem(self.spark._jsparkSession.sessionState().newHadoopConf())
 
     def _places(self, statuses: Any) -> list["HadoopPath"]:

@@ -7,9 +7,9 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 
-def jvm(spark: SparkSession) -> Any:
-    """Checked on Spark 3.5 and 4.3."""
-    return spark._jvm
+def java_class(spark: SparkSession, name: str) -> Any:
+    """By its whole name, as Java would look for a class of each of its parts. Checked on Spark 3.5 and 4.3."""
+    return getattr(spark._jvm, name)
 
 
 def size_setting(spark: SparkSession, key: str) -> int:
@@ -19,7 +19,8 @@ def size_setting(spark: SparkSession, key: str) -> int:
 
 def scratch_folders(spark: SparkSession) -> list[str]:
     """The driver's. Checked on Spark 3.5 and 4.3."""
-    return list(jvm(spark).org.apache.spark.util.Utils.getConfiguredLocalDirs(spark.sparkContext._jsc.sc().conf()))
+    settings = spark.sparkContext._jsc.sc().conf()
+    return list(java_class(spark, "org.apache.spark.util.Utils").getConfiguredLocalDirs(settings))
 
 
 def cloned_session(spark: SparkSession) -> SparkSession:
@@ -35,9 +36,9 @@ def sql_parser(spark: SparkSession) -> Any:
 @contextmanager
 def silent_scala(spark: SparkSession) -> Iterator[None]:
     """Delta's VACUUM prints a line on standard output, which belongs to the command's result."""
-    console, io = getattr(getattr(jvm(spark).scala, "Console$"), "MODULE$"), jvm(spark).java.io
-    before = console.out()
-    console.setOutDirect(io.PrintStream(io.OutputStream.nullOutputStream()))
+    console = getattr(java_class(spark, "scala.Console$"), "MODULE$")
+    before, nowhere = console.out(), java_class(spark, "java.io.OutputStream").nullOutputStream()
+    console.setOutDirect(java_class(spark, "java.io.PrintStream")(nowhere))
     try:
         yield
     finally:

@@ -35,6 +35,8 @@ WORKING = {
     "spark.sql.adaptive.skewJoin.skewedPartitionFactor": "2",
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "8m",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "8m",
+    # Listing a table's files in each commit's checksum takes a new table a Spark job more.
+    "spark.databricks.delta.allFilesInCrc.enabled": "false",
     # Delta's default of 32 characters is all prefix for most IRIs, so lookups would skip no file.
     "spark.databricks.io.skipping.stringPrefixLength": "256",
 }
@@ -51,7 +53,7 @@ def broadcast_bytes(spark: SparkSession) -> float:
     """What one broadcast may take. An executor maps two, and the driver builds one in its own memory."""
     context, limits = spark.sparkContext, [memory_bytes() / 7]
     if not bypasses_heap(context):
-        limits = [memory_bytes() / 16, handles.jvm(spark).Runtime.getRuntime().maxMemory() / 5]
+        limits = [memory_bytes() / 16, handles.java_class(spark, "java.lang.Runtime").getRuntime().maxMemory() / 5]
     names, cores = ("memory", "memoryOverhead", "pyspark.memory"), executor_cores(spark)
     heap, overhead, for_python = (handles.size_setting(spark, f"spark.executor.{name}") for name in names)
     # This limit is shared out among the workers, each of which counts a mapped file in full, as YARN does too.

@@ -28,13 +28,13 @@ def test_the_baseline_and_latent_ranks_equal_a_dense_count_with_ties_at_their_me
     for fact in test:
         for place, side in ((0, "subject"), (2, "object")):
             own, counts = fact[2 - place], Counter(known[place] for known in train if known[1] == fact[1])
-            rivals = [key for key in factors if (*fact[:place], key, *fact[place + 1 :]) not in facts]
+            negatives = [key for key in factors if (*fact[:place], key, *fact[place + 1 :]) not in facts]
             latent = {
                 key: -np.inf if key == own else factors[own] @ matrices[fact[1], side] @ factors[key] for key in factors
             }
             for scorer, scores in (("baseline", counts), ("model", latent)):
                 true = scores[fact[place]]
-                ranks[scorer].append(1 + sum((scores[key] > true) + (scores[key] == true) / 2 for key in rivals))
+                ranks[scorer].append(1 + sum((scores[key] > true) + (scores[key] == true) / 2 for key in negatives))
     for scorer, found in ranks.items():
         figures = result.summary["metrics"]["test"][scorer]
         assert (figures["mrr"], figures["hits@10"]) == pytest.approx(

@@ -13,8 +13,8 @@ def test_the_rankers_gradients_match_finite_differences():
 
     def loss():
         strengths = batch.weights * np.exp(network(batch.features.astype(float), batch.slices) + batch.offsets)
-        rivals = np.bincount(queries, strengths * ~labels)[queries]
-        return -np.log(strengths / (strengths + rivals))[labels].sum()
+        negatives = np.bincount(queries, strengths * ~labels)[queries]
+        return -np.log(strengths / (strengths + negatives))[labels].sum()
 
     for weight, slope in zip(network[2:], network._gradients(batch, _softmax_gradient), strict=True):
         direction, before = random.normal(size=weight.shape), loss()

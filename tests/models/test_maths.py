@@ -119,7 +119,7 @@ def test_lfm_has_the_papers_energy_and_the_gradients_of_its_loss():
         own = np.arange(3)[:, None] == p
         return np.where(own, np.logaddexp(0, -found), lfm.NEGATIVE_WEIGHT / 3 * np.logaddexp(0, found)).sum()
 
-    shared, bench.a = lfm.Broadcast(vectors, weights), np.column_stack((a, np.ones(9))).astype(np.float32)
+    shared, bench.a = lfm.Shared(vectors, weights), np.column_stack((a, np.ones(9))).astype(np.float32)
     packed = shared.packed()[None]
     scores = [bench.a @ model.matrix(packed, 2 * k) @ bench.a.T for k in range(3)]
     np.testing.assert_allclose(scores, energies(vectors, weights, a), atol=1e-4)

@@ -184,8 +184,8 @@ def test_the_stopping_test_filters_known_answers_and_keeps_a_hubs_query_once(sma
     reciprocals = []
     for entity, k, answer in edges:
         scores, known = rows[entity] @ model.matrix(relations, k) @ rows.T, small[1][k >> 1]
-        rivals = ((known.T if k & 1 else known)[entity] == 0) & (np.arange(len(rows)) != entity)
-        reciprocals.append(1 / (1 + np.count_nonzero(scores[rivals] >= scores[answer])))
+        negatives = ((known.T if k & 1 else known)[entity] == 0) & (np.arange(len(rows)) != entity)
+        reciprocals.append(1 / (1 + np.count_nonzero(scores[negatives] >= scores[answer])))
     assert probes.mean_reciprocal_rank(model, rows, relations) == pytest.approx(np.mean(reciprocals))
     assert probes.known.shape[0] == len({edge[:2] for edge in edges}) < len(edges)
 

@@ -104,12 +104,10 @@ def svo(folder, check):
 
     with Cluster(session.start()) as cluster:
         store = Store.at(cluster.spark, folder)
-        graph, model = load_model(cluster, store, find_run(store, None))
-    model, verbs = (
-        model.factorization,
-        {name.strip("_").removesuffix("_VB"): p for p, name in enumerate(graph.shape.names)},
-    )
-    vectors, weights = model.unpack(model.relations[0])
+        graph, stored = load_model(cluster, store, find_run(store, None))
+    model = stored.factorization
+    verbs = {name.strip("_").removesuffix("_VB"): p for p, name in enumerate(graph.shape.names)}
+    vectors, weights = model.unpack(stored.relations[0])
     check(
         f"relation parameters, against {model.predicates * model.rank**2:,} for full matrices",
         vectors.size + weights.nnz,
@@ -117,7 +115,7 @@ def svo(folder, check):
     pairs = [pair for pair in read_tsv(DATA / "yp130" / "pairs.tsv.gz") if pair[0] in verbs and pair[1] in verbs]
     rows = factors(folder)[1].astype(np.float32)
     ends = np.random.default_rng(0).integers(1000, size=(2, 4000))
-    profiles = model.pair_scores(model.relations, *rows[ends])
+    profiles = model.pair_scores(stored.relations, *rows[ends])
     profiles = unit((profiles - profiles.mean(axis=0) - profiles.mean(axis=1, keepdims=True) + profiles.mean()).T)
     cosines = [profiles[verbs[one]] @ profiles[verbs[other]] for one, other, _ in pairs]
     check(

@@ -39,7 +39,13 @@ def timed(work):
 
 
 def graph_of(cluster, triples):
-    return encode(cluster, triples.withColumn("given", F.lit(False)), None, Holdout(0, 0), HoldoutSettings(share=0))[0]
+    return encode(
+        cluster,
+        triples.withColumn("held_out", F.lit(None).cast("boolean")),
+        None,
+        Holdout(0, 0),
+        HoldoutSettings(share=0),
+    )[0]
 
 
 def generated(cluster):
@@ -65,7 +71,7 @@ def our_iteration(graph, name, rank, repeats, warm_up=True, **engine):
     return statistics.median(seconds[warm_up:]), Trained.of(
         graph,
         state.factors,
-        ScoringModel.of_factors(model, state.relations, graph.shape.slices, True),
+        ScoringModel.of_factors(model, state.relations, graph.shape, True),
     )
 
 

@@ -34,7 +34,7 @@ def communities(triples=4_000_000, entities=400_000, size=200, predicates=80):
 def train_all(source, store, cases):
     """The stage of `train` that fits the factors, for each model, on one encoding of the graph."""
     with open_job(session.start(), store, Settings(), True) as job:
-        triples = read_input(job, source).links.withColumn("given", F.lit(False))
+        triples = read_input(job, source).links.withColumn("held_out", F.lit(None).cast("boolean"))
         graph, _ = encode(job.cluster, triples, None, Holdout(0, 0), job.settings.holdout)
         for settings in cases:
             model, started = choose_model(graph.shape, settings), time.perf_counter()

@@ -8,7 +8,7 @@ from sparkrel.errors import GateError, InputError, ModelError, SparkrelError
 if TYPE_CHECKING:
     from sparkrel.api.analysis import classify, fold_in, query, report, resolve, similar, taxonomy
     from sparkrel.api.context import Result
-    from sparkrel.api.maintenance import forget, generate, ingest, prune, runs
+    from sparkrel.api.maintenance import forget, generate, ingest, prune, review, runs
     from sparkrel.api.prediction import evaluate, predict, score, sql
     from sparkrel.api.training import plan, publish, rollback, run, train
 
@@ -31,6 +31,7 @@ __all__ = [
     "query",
     "report",
     "resolve",
+    "review",
     "rollback",
     "run",
     "runs",

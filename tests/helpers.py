@@ -28,7 +28,9 @@ def frame(spark, triples):
 
 def encoded(cluster, triples):
     """The graph with nothing held out, and its triples in ids."""
-    rows = frame(cluster.spark, [tuple(map(str, triple)) for triple in triples]).withColumn("given", F.lit(False))
+    rows = frame(cluster.spark, [tuple(map(str, triple)) for triple in triples]).withColumn(
+        "held_out", F.lit(None).cast("boolean")
+    )
     graph, _ = encode(cluster, rows, None, Holdout(0, 0), HoldoutSettings(share=0))
     return graph, [tuple(row) for row in graph.triples.select("s", "p", "o").collect()]
 

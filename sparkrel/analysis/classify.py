@@ -16,7 +16,7 @@ from sparkrel.inference.answers import explained, wanted_slices
 from sparkrel.inference.decode import Decoder, belief
 from sparkrel.inference.reasons import label_rows
 from sparkrel.inference.scorer import Scorer
-from sparkrel.inference.trained import Trained, full_scorer
+from sparkrel.inference.trained import Restrictions, Trained, full_scorer
 from sparkrel.numeric.arrays import stack
 from sparkrel.pipeline.job import Job
 from sparkrel.spark.transport import collect_columns, columns_of
@@ -28,7 +28,7 @@ SCANNED_LABELS = 20_000
 
 
 def predict_labels(
-    job: Job, trained: Trained, predicates: Sequence[str] | None, keys: DataFrame | None, excluded: DataFrame | None
+    job: Job, trained: Trained, predicates: Sequence[str] | None, keys: DataFrame | None, restrictions: Restrictions
 ) -> DataFrame:
     """Rows below `predict.min_probability` are left out, but for the best guess about an entity with no label."""
     graph, settings, persist = trained.graph, job.settings.predict, job.cluster.persist
@@ -44,7 +44,11 @@ def predict_labels(
     if keys is None:
         chosen = chosen.join(above.select(F.col("start").alias("entity")), "entity", "anti")
     queries = persist(chosen.withColumn("slice", F.explode(constant_list([2 * p for p in numbers], "int"))))
-    scorer, count, depth = full_scorer(trained, job.settings, excluded), queries.count(), settings.top_k + SPARE_ANSWERS
+    scorer, count, depth = (
+        full_scorer(trained, job.settings, restrictions),
+        queries.count(),
+        settings.top_k + SPARE_ANSWERS,
+    )
     if scorer.search.is_indexed(count):
         scorer = _among_labels(scorer, graph, above.select("start").distinct())
     read = partial(label_rows, count=depth, min_probability=settings.min_probability)
@@ -55,13 +59,17 @@ def predict_labels(
 
     label, query = ["entity", "p", "end"], Window.partitionBy("entity", "p")
     rows = rows.join(above, "start").join(stated.join(above, "start").select(label), label, "anti")
+    if restrictions.excluded is not None:
+        # The scorer gives no excluded label, but one may still follow from a subclass.
+        rows = rows.join(graph.encode(restrictions.excluded).select("s", "p", "o").toDF(*label), label, "anti")
     order = F.desc("belief"), "rank", "steps", "end"
     rows = rows.withColumn("way", F.row_number().over(Window.partitionBy(*label).orderBy(*order))).where("way = 1")
     rows = rows.withColumn("rank", F.row_number().over(query.orderBy(*order)))
     rows = rows.where(
         (F.col("rank") == 1) | ((F.col("belief") >= settings.min_probability) & (F.col("rank") <= settings.top_k))
     )
-    rows = Decoder(graph).predictions(graph.with_keys(rows, label="end"), "label", "steps")
+    decoder = Decoder(graph, trained.model)
+    rows = decoder.predictions(decoder.with_triples(graph.with_keys(rows, label="end")), "label", "steps")
     inherited = F.concat(F.lit("its subclass "), "object", F.lit(", by "), "explanation")
     explanation = F.when(F.col("steps") > 0, inherited).otherwise(F.col("explanation")).alias("explanation")
     rows = rows.select(
@@ -74,8 +82,9 @@ def predict_labels(
         "known_answers",
         explanation,
         "evidence",
+        "reasons",
     )
-    return with_unknown(rows, graph, keys)
+    return graph.with_names(with_unknown(rows, graph, keys), "entity", "label")
 
 
 def _among_labels(scorer: Scorer, graph: Graph, labels: DataFrame) -> Scorer:

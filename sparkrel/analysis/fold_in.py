@@ -15,8 +15,9 @@ from sparkrel.errors import InputError
 from sparkrel.graph.attributes import is_attribute, words
 from sparkrel.graph.encoded import Graph, predicate_numbers
 from sparkrel.graph.holdout import Part
+from sparkrel.graph.names import find_names
 from sparkrel.inference.answers import answer_defaults, answer_queries
-from sparkrel.inference.trained import Trained, full_scorer
+from sparkrel.inference.trained import Restrictions, Trained, full_scorer
 from sparkrel.pipeline.job import Job
 from sparkrel.sources.reader import Triples
 from sparkrel.store.forgetting import without_forgotten
@@ -29,7 +30,7 @@ ROW_STEPS = 4
 
 
 def fold_in_entities(
-    job: Job, trained: Trained, given: Triples, queries: DataFrame | None, excluded: DataFrame | None
+    job: Job, trained: Trained, given: Triples, queries: DataFrame | None, restrictions: Restrictions
 ) -> tuple[DataFrame, DataFrame]:
     """Predictions, and the new entities' factors."""
     first, added = trained.graph.shape.entities, _added_graph(job, trained.graph, given)
@@ -38,7 +39,7 @@ def fold_in_entities(
     shards = build_shards(job.cluster, whole.shape, added.columns(Part.TRAIN), early.getNumPartitions(), early)
     extended = Trained.of(whole, _settled(job, trained, added, whole), trained.model)
     trained = extended._replace(shards=lambda: shards, erased=trained.erased)
-    scorer, settings = full_scorer(trained, job.settings, excluded), job.settings.predict
+    scorer, settings = full_scorer(trained, job.settings, restrictions), job.settings.predict
     answers = (
         answer_defaults(scorer, whole, settings, first)
         if queries is None
@@ -70,6 +71,9 @@ def _added_graph(job: Job, graph: Graph, given: Triples) -> Graph:
         persist(keys.select(ids, "key", F.array().cast("array<string>").alias("aliases"))), True
     )
     added = replace(graph, shape=replace(shape, degrees=np.vstack((shape.degrees, (1, count)))), entities=entities)
+    if graph.names is not None and given.literals:
+        new_names = find_names(added, given.rows, None).where(F.col("id") >= shape.entities)
+        added = replace(added, names=graph.names.unionByName(new_names))
     encoded = added.with_ids(triples.drop("s", "o"), s="subject", o="object").select("s", "p", "o")
     encoded = persist(graph.lacking(encoded.distinct()).withColumn("part", F.lit(Part.TRAIN.value).cast("byte")))
     counts = np.zeros_like(shape.counts)

@@ -10,6 +10,7 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparkrel.analysis.shared_facts import with_shared_facts
 from sparkrel.engine.factors import Factors
 from sparkrel.engine.lookup import Batches, View, vector_table
 from sparkrel.engine.waves import in_waves
@@ -78,9 +79,9 @@ def with_unknown(rows: DataFrame, graph: Graph, keys: DataFrame | None) -> DataF
 def similar_entities(job: Job, run: StoredRun, keys: DataFrame | None) -> DataFrame:
     graph, space, depth = run.graph, CosineSpace(job, run, run.graph.named), job.settings.predict.top_k
     chosen = chosen_entities(graph, keys)
-    pairs = space.nearest(chosen, chosen.count(), depth, _pairs)
-    rows = graph.with_keys(job.cluster.frame(pairs, PAIRS).toDF("a", "b", "rank", "score"), entity="a", neighbor="b")
-    return with_unknown(rows.select(*PAIRS.names), graph, keys)
+    pairs = space.nearest(chosen, count := chosen.count(), depth, _pairs)
+    rows = with_shared_facts(job, run, pairs, count * depth, PAIRS)
+    return graph.with_names(with_unknown(rows, graph, keys), "entity", "neighbor")
 
 
 def similar_predicates(job: Job, run: StoredRun) -> DataFrame:

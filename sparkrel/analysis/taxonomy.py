@@ -78,7 +78,8 @@ def build_taxonomy(job: Job, run: StoredRun) -> DataFrame:
     branches = cluster.small_frame(
         _branches(tree, _nearest(features, tree.centres)[0], features[:, layout.rank :] > 0, role_names)
     )
-    return _with_descriptions(cluster.persist(graph.with_keys(members, entity="id")), F.broadcast(branches))
+    members = cluster.persist(graph.with_keys(members, entity="id"))
+    return graph.with_names(_with_descriptions(members, F.broadcast(branches)), "entity")
 
 
 def _grow(features: Array) -> Tree:

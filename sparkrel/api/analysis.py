@@ -19,12 +19,11 @@ from sparkrel.api.context import Destination, Names, Result, run_for
 from sparkrel.config import resolve as resolve_settings
 from sparkrel.errors import InputError
 from sparkrel.pipeline.load import load_trained
-from sparkrel.pipeline.read import read_other, read_requests
-from sparkrel.sources.keys import read_keys
+from sparkrel.pipeline.read import read_other, read_requests, read_restrictions, restrictions_of
+from sparkrel.sources.entities import read_keys
 from sparkrel.sources.reader import Source
 from sparkrel.spark.filesystem import HadoopPath
 from sparkrel.store.models import stored_literals
-from sparkrel.store.results import load_requests
 from sparkrel.store.tables import Table
 
 
@@ -56,7 +55,7 @@ def similar(
         spark: The session. The default is that of a DataFrame among the arguments, the active one, or a new local one.
 
     Returns:
-        A row for each neighbour, with its `rank` and `score`.
+        A row for each neighbour, with its `rank`, its `score`, and the facts that are `shared`.
 
     Raises:
         InputError: A source or a setting is bad, or the store has no such run.
@@ -116,6 +115,7 @@ def classify(
     *,
     predicates: Names | None = None,
     entities: Source | None = None,
+    candidates: Source | None = None,
     top_k: int | None = None,
     run: str | None = None,
     output: Destination | None = None,
@@ -130,6 +130,7 @@ def classify(
         store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
         predicates: The predicates that hold the labels. The default is `rdf:type`.
         entities: A table of keys, or a file with one on each line. The default is all entities.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         top_k: Labels for each entity. The default is 10.
         run: A run id, `latest` or `published`. The default is the published run, or else the latest.
         output: A Delta table to write the rows to.
@@ -150,9 +151,12 @@ def classify(
     with run_for(arguments := dict(locals())) as (job, stored, deliver):
         keys, trained = None if entities is None else read_keys(job.cluster, entities), load_trained(job, stored)
         # Not the run's own setting, which says what it was to publish.
-        named, excluded = resolve_settings(arguments).predict.predicates, load_requests(job.store, stored.run).exclude
+        named, restrictions = (
+            resolve_settings(arguments).predict.predicates,
+            read_restrictions(job, stored.run, candidates),
+        )
         with job.stage("classify"):
-            return deliver(predict_labels(job, trained, named, keys, excluded), "entity", "predicate", "rank")
+            return deliver(predict_labels(job, trained, named, keys, restrictions), "entity", "predicate", "rank")
 
 
 def taxonomy(
@@ -195,6 +199,7 @@ def fold_in(
     triples: Source,
     *,
     queries: Source | None = None,
+    candidates: Source | None = None,
     factors: Destination | None = None,
     predicates: Names | None = None,
     top_k: int | None = None,
@@ -211,6 +216,7 @@ def fold_in(
         store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
         triples: The new entities' triples.
         queries: The queries to answer. The default is those that the new entities are likeliest to lack an answer to.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         factors: A Delta table to write the new entities' factors to.
         predicates: Predict only these predicates.
         top_k: Answers for each query. The default is 10.
@@ -234,10 +240,11 @@ def fold_in(
         table = None if factors is None else job.store.output(factors, overwrite)
         if table and output is not None and table == Table.at(job.cluster.spark, output):
             raise InputError("--factors and --output must be two tables.")
-        given, (asked, excluded) = read_other(job, triples, stored.predicates), read_requests(job, stored.run, queries)
-        trained = load_trained(job, stored)
+        given = read_other(job, triples, stored.predicates)
+        requests, trained = read_requests(job, stored.run, queries, None, candidates), load_trained(job, stored)
         with job.stage("fold-in"):
-            rows, new_factors = fold_in_entities(job, trained, given, None if queries is None else asked, excluded)
+            asked, restrictions = None if queries is None else requests.asked, restrictions_of(job, requests)
+            rows, new_factors = fold_in_entities(job, trained, given, asked, restrictions)
             if table:
                 table.replace_output(new_factors.withColumn("run_id", F.lit(stored.run.run_id)))
             return deliver(rows, F.desc("probability"), F.desc("score"))
@@ -248,6 +255,7 @@ def query(
     pattern: str,
     *,
     run: str | None = None,
+    candidates: Source | None = None,
     output: Destination | None = None,
     overwrite: bool = False,
     config: Destination | None = None,
@@ -260,6 +268,7 @@ def query(
         store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
         pattern: A SELECT, or just its triple patterns.
         run: A run id, `latest` or `published`. The default is the published run, or else the latest.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         output: A Delta table to write the rows to.
         overwrite: Replace the output if it exists.
         config: A TOML file of settings.
@@ -277,9 +286,9 @@ def query(
     """
     parsed = sparql.parse(pattern)
     with run_for(locals()) as (job, stored, deliver):
-        trained, excluded = load_trained(job, stored), load_requests(job.store, stored.run).exclude
+        trained, restrictions = load_trained(job, stored), read_restrictions(job, stored.run, candidates)
         with job.stage("query"):
-            return deliver(answer_pattern(job, trained, parsed, excluded), "rank")
+            return deliver(answer_pattern(job, trained, parsed, restrictions), "rank")
 
 
 def report(
@@ -318,7 +327,7 @@ def report(
             raise InputError(f"The report is one file, whose name ends in .html, and {file} is not one.")
         if file.exists() and not overwrite:
             raise InputError(f"{file} exists. Add --overwrite to replace it.")
-        trained, excluded = load_trained(job, stored), load_requests(job.store, stored.run).exclude
+        trained, restrictions = load_trained(job, stored), restrictions_of(job, read_requests(job, stored.run))
         with job.stage("report"):
-            file.write(render_report(job, stored.run, trained, excluded).encode())
+            file.write(render_report(job, stored.run, trained, restrictions).encode())
         return Result({"run_id": stored.run.run_id, "output": str(file)}, job.store)

@@ -16,6 +16,7 @@ from sparkrel.config import resolve
 from sparkrel.models import find_model
 from sparkrel.pipeline.job import Job, open_job
 from sparkrel.pipeline.load import StoredRun, open_run
+from sparkrel.pipeline.read import CHECKSUMS
 from sparkrel.spark import session
 from sparkrel.store.runs import Run, find_run
 from sparkrel.store.sql import run_query
@@ -23,7 +24,7 @@ from sparkrel.store.tables import Store
 
 Destination = str | PathLike[str]
 Names = str | Sequence[str]
-INTERNAL = {"checksum", "valid", "test", "exclude", "asked", "salt", "curve", "publication", "requests"}
+INTERNAL = {*CHECKSUMS.values(), "reviews", "salt", "curve", "publication", "requests"}
 
 
 @dataclass(frozen=True)

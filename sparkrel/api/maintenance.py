@@ -9,11 +9,13 @@ from pyspark.sql import functions as F
 from sparkrel.api.context import Destination, Names, Result, job_for, session_for
 from sparkrel.config import resolve
 from sparkrel.pipeline.ingest import ingest_source
-from sparkrel.sources.keys import read_keys
+from sparkrel.pipeline.read import read_reviewed
+from sparkrel.sources.entities import read_keys
 from sparkrel.sources.reader import Source
 from sparkrel.spark import session
 from sparkrel.spark.tuning import sql_settings
 from sparkrel.store import forgetting, retention
+from sparkrel.store.reviews import save_reviews
 from sparkrel.store.runs import all_runs, published_run
 from sparkrel.store.sql import run_query
 from sparkrel.store.tables import Table
@@ -60,6 +62,42 @@ def ingest(
     """
     with job_for(locals()) as job:
         return Result(ingest_source(job, input, append, overwrite), job.store)
+
+
+def review(
+    store: Destination,
+    *,
+    confirm: Source | None = None,
+    reject: Source | None = None,
+    withdraw: Source | None = None,
+    config: Destination | None = None,
+    settings: Mapping[str, Any] | None = None,
+    spark: SparkSession | None = None,
+) -> Result:
+    """Records verdicts on triples in the store's `reviews` table, which it creates if need be.
+
+    Args:
+        store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
+        confirm: Triples that are facts.
+        reject: Triples that are false, and never to be predicted.
+        withdraw: Triples whose reviews no longer hold.
+        config: A TOML file of settings.
+        settings: Settings by dotted name. They override the file, and the other arguments override them.
+        spark: The session. The default is that of a DataFrame among the arguments, the active one, or a new local one.
+
+    Returns:
+        A summary with how many triples the store now has as `confirmed` and as `rejected`.
+
+    Raises:
+        InputError: A source is bad, or a triple is in two of them.
+
+    Example:
+        >>> sparkrel.review("kg", confirm="right.tsv", reject="wrong.tsv")
+    """
+    with job_for(locals()) as job:
+        sources = {"confirm": confirm, "reject": reject, "withdraw": withdraw}
+        given = {flag: read_reviewed(job, source, flag) for flag, source in sources.items() if source is not None}
+        return Result(save_reviews(job.store, given), job.store)
 
 
 def runs(

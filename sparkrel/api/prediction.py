@@ -11,11 +11,12 @@ from sparkrel.errors import InputError
 from sparkrel.evaluation.held_out import evaluate_test
 from sparkrel.evaluation.protocols import cross_validate, rank_predicates
 from sparkrel.inference.answers import answer_queries, score_triples
-from sparkrel.inference.trained import full_scorer
+from sparkrel.inference.trained import Restrictions, full_scorer
 from sparkrel.pipeline.load import load_trained
-from sparkrel.pipeline.read import read_other, read_requests
+from sparkrel.pipeline.read import read_other, read_requests, restrictions_of
 from sparkrel.sources.reader import Source
 from sparkrel.store.results import metrics_frame
+from sparkrel.store.reviews import load_reviews
 from sparkrel.store.sql import run_query
 
 
@@ -25,6 +26,7 @@ def predict(
     *,
     top_k: int | None = None,
     exclude: Source | None = None,
+    candidates: Source | None = None,
     predicates: Names | None = None,
     run: str | None = None,
     output: Destination | None = None,
@@ -40,6 +42,7 @@ def predict(
         queries: Triples with `?` or NULL in the place to predict.
         top_k: Answers for each query. The default is 10.
         exclude: Triples never to predict.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         predicates: Predict only these predicates.
         run: A run id, `latest` or `published`. The default is the published run, or else the latest.
         output: A Delta table to write the rows to.
@@ -58,11 +61,11 @@ def predict(
         >>> sparkrel.predict("kg", "queries.tsv", top_k=3).show()
     """
     with run_for(locals()) as (job, stored, deliver):
-        (asked, excluded), trained = read_requests(job, stored.run, queries, exclude), load_trained(job, stored)
-        assert asked is not None
+        requests, trained = read_requests(job, stored.run, queries, exclude, candidates), load_trained(job, stored)
+        assert requests.asked is not None
         with job.stage("predict"):
-            scorer = full_scorer(trained, job.settings, excluded)
-            answers = answer_queries(scorer, trained.graph, asked, job.settings.predict)
+            scorer = full_scorer(trained, job.settings, restrictions_of(job, requests))
+            answers = answer_queries(scorer, trained.graph, requests.asked, job.settings.predict)
             known_end = F.when(F.col("predicted") == "subject", F.col("object")).otherwise(F.col("subject"))
             known_predicate = F.when(F.col("predicted") != "predicate", F.col("predicate"))
             return deliver(answers.rows, known_end, "predicted", known_predicate, "rank")
@@ -102,9 +105,13 @@ def score(
     """
     with run_for(locals()) as (job, stored, deliver):
         given = None if triples is None else read_other(job, triples, stored.predicates, facts=False).require_links()
-        trained = load_trained(job, stored)
+        trained, reviews = load_trained(job, stored), load_reviews(job.store)
         with job.stage("score"):
-            rows = score_triples(full_scorer(trained, job.settings), trained.graph, given.links if given else None)
+            scorer = full_scorer(
+                trained, job.settings, Restrictions(confirmed=reviews.having(True) if reviews else None)
+            )
+            rows = score_triples(scorer, trained.graph, given.links if given else None)
+            rows = reviews.flagging_rejected(rows) if reviews else rows
             return deliver(rows, "probability", "score")
 
 

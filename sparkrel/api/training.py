@@ -32,8 +32,10 @@ def run(
     *,
     valid: Source | None = None,
     test: Source | None = None,
+    labels: Source | None = None,
     queries: Source | None = None,
     exclude: Source | None = None,
+    candidates: Source | None = None,
     predicates: Names | None = None,
     model: str | None = None,
     rank: int | None = None,
@@ -56,8 +58,10 @@ def run(
         store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
         valid: Triples to hold out, instead of a share of the input.
         test: Triples to report quality on.
+        labels: Names and text: the columns `entity`, `name`, and perhaps `description`.
         queries: Triples with `?` or NULL in the place to predict.
         exclude: Triples never to predict.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         predicates: Predict only these predicates.
         model: The factor model. The default is `weighted`.
         rank: Factors for each entity. The default follows the model and the size of the graph.
@@ -85,7 +89,7 @@ def run(
         >>> sparkrel.run("dump.nt.gz", "kg").predictions.where("probability > 0.8").show()
     """
     with job_for(locals()) as job:
-        sources, name = Sources(input, valid, test, queries, exclude), new_run_id(run_id)
+        sources, name = Sources(input, valid, test, queries, exclude, labels, candidates), new_run_id(run_id)
         done = job.retrying(lambda job, again: pipeline.train_and_publish(job, sources, name, again or bool(run_id)))
         return Result.of(job.store, done)
 
@@ -96,8 +100,10 @@ def train(
     *,
     valid: Source | None = None,
     test: Source | None = None,
+    labels: Source | None = None,
     queries: Source | None = None,
     exclude: Source | None = None,
+    candidates: Source | None = None,
     predicates: Names | None = None,
     model: str | None = None,
     rank: int | None = None,
@@ -120,8 +126,10 @@ def train(
         store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
         valid: Triples to hold out, instead of a share of the input.
         test: Triples to report quality on.
+        labels: Names and text: the columns `entity`, `name`, and perhaps `description`.
         queries: Triples with `?` or NULL in the place to predict.
         exclude: Triples never to predict.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         predicates: Predict only these predicates.
         model: The factor model. The default is `weighted`.
         rank: Factors for each entity. The default follows the model and the size of the graph.
@@ -148,7 +156,7 @@ def train(
         >>> sparkrel.train("train.tsv", "kg", valid="valid.tsv", rank=64).metrics.show()
     """
     with job_for(locals()) as job:
-        sources, name = Sources(input, valid, test, queries, exclude), new_run_id(run_id)
+        sources, name = Sources(input, valid, test, queries, exclude, labels, candidates), new_run_id(run_id)
         done, _ = job.retrying(lambda job, again: pipeline.train_run(job, sources, name, again or bool(run_id)))
         return Result.of(job.store, done)
 
@@ -160,6 +168,7 @@ def publish(
     force: bool = False,
     queries: Source | None = None,
     exclude: Source | None = None,
+    candidates: Source | None = None,
     predicates: Names | None = None,
     top_k: int | None = None,
     config: Destination | None = None,
@@ -174,6 +183,7 @@ def publish(
         force: Publish whatever the gate says, and over a newer run.
         queries: Triples with `?` or NULL in the place to predict.
         exclude: Triples never to predict.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         predicates: Predict only these predicates.
         top_k: Answers for each query. The default is 10.
         config: A TOML file of settings.
@@ -191,7 +201,7 @@ def publish(
         >>> sparkrel.publish("kg", run="monday", top_k=20)
     """
     with job_for(locals()) as job:
-        found, options = find_run(job.store, run or "latest"), PublishOptions(queries, exclude, force)
+        found, options = find_run(job.store, run or "latest"), PublishOptions(queries, exclude, candidates, force)
         return Result.of(job.store, job.retrying(lambda job, _: pipeline.publish_run(job, found, options)))
 
 
@@ -200,6 +210,7 @@ def rollback(
     *,
     run: str | None = None,
     exclude: Source | None = None,
+    candidates: Source | None = None,
     config: Destination | None = None,
     settings: Mapping[str, Any] | None = None,
     spark: SparkSession | None = None,
@@ -210,6 +221,7 @@ def rollback(
         store: The folder, URI or `schema:NAME` that holds sparkrel's tables.
         run: A run id. The default is the run that was published before the current one.
         exclude: Triples never to predict.
+        candidates: The only entities to give as answers: a column `entity`, and perhaps `predicate`.
         config: A TOML file of settings.
         settings: Settings by dotted name. They override the file, and the other arguments override them.
         spark: The session. The default is that of a DataFrame among the arguments, the active one, or a new local one.
@@ -224,7 +236,7 @@ def rollback(
         >>> sparkrel.rollback("kg").run_id
     """
     with job_for(locals()) as job:
-        return Result.of(job.store, job.retrying(lambda job, _: pipeline.roll_back(job, run, exclude)))
+        return Result.of(job.store, job.retrying(lambda job, _: pipeline.roll_back(job, run, exclude, candidates)))
 
 
 def plan(
@@ -296,7 +308,9 @@ def plan(
             shape, key_bytes = typical_shape(size, nodes or size // 10, relations), float(TYPICAL_KEY_BYTES)
         else:
             with job.stage("read"):
-                shape, key_bytes = survey(job.cluster, modelled_triples(job, read_input(job, input).require_links()))
+                source = read_input(job, input).require_links()
+                triples = modelled_triples(job, source.links, source.literal_rows if source.literals else None)
+                shape, key_bytes = survey(job.cluster, triples)
         asked = None if queries is None else read_other(job, queries, frozenset, open_places=True).count
         chosen = settings_on(machines, resolve(arguments)) if executors or cores or memory else job.settings
         return Result(estimate(shape, key_bytes, asked, chosen, machines), job.store)

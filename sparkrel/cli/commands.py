@@ -16,6 +16,11 @@ FLAGS: dict[str, tuple[Any, Any]] = {
     "queries": (Text, Option(metavar="SRC", help="Triples with ? or NULL in the place to predict.")),
     "triples": (Text, Option(metavar="SRC", help=f"The triples. {SOURCE}")),
     "exclude": (Text, Option(metavar="SRC", help="Triples never to predict.")),
+    "labels": (Text, Option(metavar="SRC", help="Names and text: entity, name and perhaps description.")),
+    "candidates": (Text, Option(metavar="SRC", help="The only answers to give: entity and perhaps predicate.")),
+    "confirm": (Text, Option(metavar="SRC", help="Triples that are facts.")),
+    "reject": (Text, Option(metavar="SRC", help="Triples that are false, and never to be predicted.")),
+    "withdraw": (Text, Option(metavar="SRC", help="Triples whose reviews no longer hold.")),
     "predicates": (Text, Option(metavar="P,...", help="Predict only these predicates.")),
     "model": (Text, Option(help="weighted (default), rescal, nonnegative, logistic, lfm or blockmodel.")),
     "rank": (Number, Option(help="Factors per entity. Default: 128, less on a small graph.")),
@@ -55,7 +60,7 @@ FLAGS: dict[str, tuple[Any, Any]] = {
     "json": (bool, Option("--json", help="Print one JSON object.")),
 }
 READING = "columns predicate where input_version"
-TRAINING = f"valid test queries exclude predicates model rank iterations top_k seed run_id {READING}"
+TRAINING = f"valid test labels queries exclude candidates predicates model rank iterations top_k seed run_id {READING}"
 ROWS = "output overwrite"
 # What each does, the flags that it needs, and those that it may have.
 COMMANDS = {
@@ -64,12 +69,12 @@ COMMANDS = {
     "publish": (
         "Predict, gate and publish a stored run, by default the latest.",
         "store",
-        "run force queries exclude predicates top_k",
+        "run force queries exclude candidates predicates top_k",
     ),
     "predict": (
         "Answer queries with a stored run, by default the published one.",
         "store queries",
-        f"run top_k exclude predicates {ROWS}",
+        f"run top_k exclude candidates predicates {ROWS}",
     ),
     "score": ("Rate triples, or audit the graph for its least plausible facts.", "store", f"triples run {ROWS}"),
     "evaluate": ("Measure a stored run.", "store", f"test protocol unknown run {ROWS}"),
@@ -80,19 +85,20 @@ COMMANDS = {
     ),
     "similar": ("Find the nearest entities, or predicates.", "store", f"of entities top_k run {ROWS}"),
     "resolve": ("Find likely duplicates, and group them.", "store", f"type top_k run {ROWS}"),
-    "classify": ("Predict missing types or labels.", "store", f"predicates entities top_k run {ROWS}"),
+    "classify": ("Predict missing types or labels.", "store", f"predicates entities candidates top_k run {ROWS}"),
     "taxonomy": ("Sort the entities into a hierarchy of clusters.", "store", f"run {ROWS}"),
     "fold-in": (
         "Predict for new entities, without training again.",
         "store triples",
-        f"queries factors predicates top_k run {ROWS}",
+        f"queries candidates factors predicates top_k run {ROWS}",
     ),
-    "query": ("Answer a SPARQL pattern over known and likely facts.", "pattern store", f"run {ROWS}"),
+    "query": ("Answer a SPARQL pattern over known and likely facts.", "pattern store", f"run candidates {ROWS}"),
     "report": ("Write one HTML page about a run.", "store", f"run {ROWS}"),
+    "review": ("Confirm or reject triples, for all later commands and runs.", "store", "confirm reject withdraw"),
     "ingest": ("Load triples into the store's triples table.", "input store", f"append overwrite {READING}"),
     "sql": ("Query the store's tables.", "query store", ROWS),
     "runs": ("List the store's runs.", "store", ""),
-    "rollback": ("Publish an earlier run again, by default the one before.", "store", "run exclude"),
+    "rollback": ("Publish an earlier run again, by default the one before.", "store", "run exclude candidates"),
     "generate": (
         "Write a seeded graph of any size, with planted structure.",
         "output",

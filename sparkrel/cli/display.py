@@ -11,9 +11,18 @@ from rich.text import Text
 
 SHOWN_ROWS = 50
 # Wide columns that would crowd out the others. `--json` and `sql` show them.
-DETAIL = ("evidence", "latent_score", "settings", "details", "stage_seconds", "object_kind")
+DETAIL = ("evidence", "reasons", "latent_score", "settings", "details", "stage_seconds", "object_kind")
 # A summary mentions these only where there are some.
-EXCEPTIONS = ("attributes", "literals", "rejected_rows", "queries_over_budget", "flagged_queries", "not_found")
+EXCEPTIONS = (
+    "attributes",
+    "names",
+    "reviewed",
+    "literals",
+    "rejected_rows",
+    "queries_over_budget",
+    "flagged_queries",
+    "not_found",
+)
 LABELS = {"share": "held-out share", "held_out": "held-out triples", "valid": "held-out quality"}
 
 
@@ -29,7 +38,9 @@ def show(result: Any, as_json: bool, output: str | None, brief: bool) -> None:
     if as_json:
         print(json.dumps(summary, default=str))
     elif "rows" in summary:
-        _show_rows([name for name in dict.fromkeys(result.columns) if not (brief and name in DETAIL)], **summary)
+        columns, rows = list(dict.fromkeys(result.columns)), summary["rows"]
+        columns, rows = _in_brief(columns, rows) if brief else (columns, rows)
+        _show_rows(columns, rows, summary["truncated"])
     else:
         _show_summary(summary)
 
@@ -64,6 +75,16 @@ def _show_summary(summary: dict[str, Any]) -> None:
         lines[f"  {stage}"] = f"{cost['seconds']:,} s, {cost['shuffle_gib']:,} GiB shuffled"
     for name, text in lines.items():
         print(f"{LABELS.get(name, name.replace('_', ' ')):<20}{text}")
+
+
+def _in_brief(columns: list[str], rows: list[dict[str, Any]]) -> tuple[list[str], list[dict[str, Any]]]:
+    """A row's best reason stands for its explanation, and names are shown beside their keys if there are any."""
+    if "reasons" in columns:
+        rows = [row | {"explanation": row["reasons"][0]["text"]} if row["reasons"] else row for row in rows]
+    names = [name for name in columns if name.endswith("_name") and name.removesuffix("_name") in columns]
+    used = [name for name in names if any(row[name] for row in rows)]
+    others = (name for name in columns if name not in (*DETAIL, *names))
+    return [shown for name in others for shown in (name, f"{name}_name")[: 1 + (f"{name}_name" in used)]], rows
 
 
 def _show_rows(columns: list[str], rows: list[dict[str, Any]], truncated: bool) -> None:

@@ -1,6 +1,6 @@
 """The entity factors: the best-connected rows in a broadcast, and the others spread over the blocks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,10 +22,10 @@ from sparkrel.spark.transport import (
     Partitioned,
     columns_of,
     lists,
+    map_batches,
     map_blocks,
     map_messages,
     split,
-    tune_worker,
 )
 
 SCHEMA = pa.schema({"id": pa.int64(), "factors": pa.list_(pa.float32())})
@@ -119,14 +119,12 @@ class Factors:
         """Adds `factors` to rows with an `id`. Only the routed ones take a join."""
         shared, count = self.broadcast, self.layout.shared
 
-        def attach(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            tune_worker()
-            for batch in batches:
-                rows = widened(shared.value.rows.take(batch["id"].to_numpy(), axis=0))
-                yield pa.record_batch([*batch.columns, lists(rows)], [*batch.schema.names, "factors"])
+        def attach(batch: pa.RecordBatch) -> pa.RecordBatch:
+            rows = widened(shared.value.rows.take(batch["id"].to_numpy(), axis=0))
+            return pa.record_batch([*batch.columns, lists(rows)], [*batch.schema.names, "factors"])
 
         schema = StructType([*entities.schema, StructField("factors", ArrayType(FloatType()))])
-        at_hand = entities.where(F.col("id") < count).mapInArrow(attach, schema)
+        at_hand = map_batches(entities.where(F.col("id") < count), attach, schema)
         if (routed := self.routed_vectors()) is None:
             return at_hand
         others = joinable(entities.where(F.col("id") >= count), self.layout.entities - count)

@@ -9,14 +9,15 @@ import numpy as np
 from pyspark import RDD
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkrel.config import LEAST_BROADCAST_MB
 from sparkrel.graph.attributes import MARK, is_attribute, unmarked
 from sparkrel.graph.holdout import Part
-from sparkrel.graph.keys import Keys, with_shared_keys
+from sparkrel.graph.keys import Keys
 from sparkrel.numeric.arrays import Array, select
 from sparkrel.spark.broadcasts import Broadcast
-from sparkrel.spark.transport import Cluster, columns_of, one_row
+from sparkrel.spark.transport import Cluster, columns_of, map_batches, one_row
 
 BROADCAST_KEYS = 500_000
 
@@ -85,6 +86,8 @@ class Graph:
     """The same triples as columns, where those are at hand. They are many times faster to scan than rows."""
     evidence: tuple[Part, ...] = tuple(Part)
     """Triples that sparkrel held out come back as evidence. Those that the user held out never do."""
+    names: DataFrame | None = None
+    """id and name of each entity that has one, and p and name of each such predicate."""
 
     @property
     def early_evidence(self) -> tuple[Part, ...]:
@@ -126,11 +129,21 @@ class Graph:
         return predicate_numbers(self.cluster, keys)
 
     @cached_property
-    def _keys(self) -> Broadcast[Keys] | None:
-        if self.shape.entities <= BROADCAST_KEYS:
-            return None
+    def predicate_names(self) -> dict[str, str]:
+        rows = [] if self.names is None else self.names.select("p", "name").dropna().collect()
+        keys = self.shape.names
+        return {keys[p]: name for p, name in rows}
+
+    @cached_property
+    def texts(self) -> DataFrame:
+        """id, key, and name if the graph has names."""
         keys = self.entities.select("id", unmarked("key").alias("key"))
-        return Keys.shared(self.cluster, keys, self.shape.entities, self.budget_mb)
+        return keys if self.names is None else keys.join(self.names.select("id", "name"), "id", "left")
+
+    @cached_property
+    def keys(self) -> Broadcast[Keys] | None:
+        """Those texts, if they fit the budget."""
+        return Keys.shared(self.cluster, self.texts, self.shape.entities, self.budget_mb)
 
     def with_ids(self, frame: DataFrame, **columns: str) -> DataFrame:
         """Adds an id column for each named key column: NULL where the graph lacks the key."""
@@ -142,12 +155,23 @@ class Graph:
 
     def with_keys(self, frame: DataFrame, **columns: str) -> DataFrame:
         """Adds a key column for each named id column: NULL where the id is negative."""
-        if self._keys:
-            return with_shared_keys(frame, self._keys, columns)
+        if self.shape.entities > BROADCAST_KEYS and (keys := self.keys):
+            schema = StructType([*frame.schema, *(StructField(name, StringType()) for name in columns)])
+            return map_batches(frame, lambda batch: keys.value.added_to(batch, columns), schema)
         for key_column, id_column in columns.items():
             lookup = self.entities.select(F.col("id").alias(id_column), unmarked("key").alias(key_column))
             frame = frame.join(joinable(lookup, self.shape.entities), id_column, "left")
         return frame
+
+    def with_names(self, frame: DataFrame, *keys: str) -> DataFrame:
+        """If the graph has names, adds a column KEY_name for each of these columns of keys."""
+        if self.names is None:
+            return frame
+        order = [*frame.columns, *(f"{key}_name" for key in keys)]
+        for key in keys:
+            names = self.texts.select("key", "name").dropna().toDF(key, f"{key}_name")
+            frame = frame.join(joinable(names, self.shape.entities), key, "left")
+        return frame.select(*order)
 
     def encode(self, triples: DataFrame) -> DataFrame:
         """Adds s, p and o to triples of keys. A predicate of attributes is known only where the object is open."""

@@ -39,8 +39,8 @@ class Holdout:
         share = self.share if NEARLY * share <= self.share < share else share
         return Holdout(self.salt, share if share * triples >= MIN_TRIPLES else 0.0)
 
-    def part(self, ticket: Column, given: Column) -> Column:
-        """`given` marks the triples that the user held out."""
-        held = given | (F.shiftrightunsigned(ticket, 11) < F.lit(int(self.share * 2**53)))
+    def part(self, ticket: Column, held_out: Column) -> Column:
+        """The ticket decides where `held_out` is NULL."""
+        held = F.coalesce(held_out, F.shiftrightunsigned(ticket, 11) < F.lit(int(self.share * 2**53)))
         fifth = F.array(*(F.lit(part.value) for part in FIFTHS))[F.pmod(ticket, F.lit(len(FIFTHS))).cast("int")]
         return F.when(held, fifth).otherwise(Part.TRAIN.value)

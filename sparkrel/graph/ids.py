@@ -49,7 +49,7 @@ def encode(
     settings: HoldoutSettings,
     budget_mb: float = LEAST_BROADCAST_MB,
 ) -> tuple[Graph, Holdout]:
-    """Encodes (subject, predicate, object, given), where `given` marks what the user held out."""
+    """Encodes (subject, predicate, object, held_out). The last is NULL where the holdout is to decide."""
     with portion(0.05):
         sizes = count_predicates(triples)
     predicates, counts = list(sizes), np.outer(list(sizes.values()), np.arange(len(Part)) == Part.TRAIN)
@@ -61,7 +61,7 @@ def encode(
         while True:
             shape, attempt = Shape(predicates, counts, counted.degrees), cluster.scope()
             sized = holdout.sized(shape.links, settings)
-            part = F.when(F.col("p") < shape.link_predicates, sized.part(sized.ticket(), F.col("given")))
+            part = F.when(F.col("p") < shape.link_predicates, sized.part(sized.ticket(), F.col("held_out")))
             rows = hashed.withColumn("part", part.otherwise(Part.TRAIN.value).cast("byte"))
             with portion(0.03):
                 dealt = _deal(cluster, rows, counted, shape, parts, budget_mb)

@@ -1,51 +1,47 @@
-"""All entities' keys as one broadcast, which puts them back into rows without a shuffle."""
+"""All entities' keys and names as one broadcast, which puts them back into rows without a shuffle."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkrel.numeric.arrays import Array
 from sparkrel.spark.broadcasts import Broadcast
-from sparkrel.spark.transport import Cluster, columns_of, tune_worker
+from sparkrel.spark.transport import Cluster, columns_of
 
-# An offset and a place.
-BYTES_BESIDE_KEY = 12
+# A place, and an offset for each text.
+BYTES_BESIDE_KEY, BYTES_BESIDE_NAME = 12, 8
 
 
 class Keys(NamedTuple):
     places: Array
     """By id."""
-    texts: Any
+    texts: dict[str, Any]
+    """The keys, and the names if the graph has some."""
 
     @classmethod
     def shared(cls, cluster: Cluster, entities: DataFrame, count: int, budget_mb: float) -> "Broadcast[Keys] | None":
-        """Of the columns id and key, or None if they are over the budget."""
-        size = count * BYTES_BESIDE_KEY
+        """Of the columns id, key and perhaps name, or None if they are over the budget."""
+        texts: dict[str, list[pa.Array]] = {name: [] for name in entities.columns[1:]}
+        size = count * (BYTES_BESIDE_KEY + BYTES_BESIDE_NAME * ("name" in texts))
         if size <= budget_mb * 2**20:
-            size += entities.agg(F.sum(F.octet_length("key"))).collect()[0][0] or 0
+            size += sum(filter(None, entities.agg(*(F.sum(F.octet_length(name)) for name in texts)).collect()[0]))
         if size > budget_mb * 2**20:
             return None
-        places, texts, filled = np.empty(count, np.int32), [], 0
+        places, filled = np.empty(count, np.int32), 0
         for part in cluster.stream(columns_of(entities), size):
             places[part["id"]] = np.arange(filled, filled := filled + len(part["id"]))
-            texts.append(part["key"].cast(pa.large_string()))
-        return cluster.broadcast(cls(places, pa.concat_arrays(texts)))
+            for name, pieces in texts.items():
+                pieces.append(part[name].cast(pa.large_string()))
+        return cluster.broadcast(cls(places, {name: pa.concat_arrays(pieces) for name, pieces in texts.items()}))
 
-    def of(self, ids: pa.Array) -> pa.Array:
+    def of(self, ids: pa.Array, text: str = "key") -> pa.Array:
         numbers = ids.fill_null(-1).to_numpy()
-        return self.texts.take(pa.array(self.places[numbers], mask=numbers < 0)).cast(pa.string())
+        return self.texts[text].take(pa.array(self.places[numbers], mask=numbers < 0)).cast(pa.string())
 
-
-def with_shared_keys(frame: DataFrame, keys: Broadcast[Keys], columns: Mapping[str, str]) -> DataFrame:
-    def attach(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        tune_worker()
-        for batch in batches:
-            added = (keys.value.of(batch[id_column]) for id_column in columns.values())
-            yield pa.record_batch([*batch.columns, *added], [*batch.schema.names, *columns])
-
-    return frame.mapInArrow(attach, StructType([*frame.schema, *(StructField(name, StringType()) for name in columns)]))
+    def added_to(self, batch: pa.RecordBatch, columns: Mapping[str, str]) -> pa.RecordBatch:
+        added = (self.of(batch[id_column]) for id_column in columns.values())
+        return pa.record_batch([*batch.columns, *added], [*batch.schema.names, *columns])

@@ -9,12 +9,13 @@ import numpy as np
 from pyspark import RDD
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkrel.config import PredictSettings
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Graph, Shape, both_ways, constant_list, with_triple_ends
 from sparkrel.inference import reasons
-from sparkrel.inference.decode import Decoder, as_predictions
+from sparkrel.inference.decode import Decoder
 from sparkrel.inference.default_queries import default_queries
 from sparkrel.inference.scored import Scored
 from sparkrel.inference.scorer import Effort, Scorer
@@ -27,7 +28,9 @@ BY_END = ("object_probability", "subject_probability")
 
 
 class Answers(NamedTuple):
-    rows: DataFrame
+    decoder: Decoder
+    triples: DataFrame
+    """Their reasons are still in ids, so they are small enough to join and sort."""
     queries: int
     effort: Effort | None
     flagged: int
@@ -35,6 +38,10 @@ class Answers(NamedTuple):
     predictions: int | None = None
     """Only the default queries' rows have been counted, and their probabilities added up."""
     expected_true: int | None = None
+
+    @property
+    def rows(self) -> DataFrame:
+        return self.decoder.predictions(self.triples)
 
 
 def wanted_slices(shape: Shape, chosen: Sequence[str] | None) -> Array:
@@ -56,7 +63,8 @@ def answer_defaults(scorer: Scorer, graph: Graph, settings: PredictSettings, fir
     scorer = _with_effort(scorer, chosen.rows, chosen.kept, settings.top_k, settings.min_probability)
     rows = best_answers(scorer, chosen.rows, chosen.kept, settings.top_k, settings.min_probability)
     count, true = rows.agg(F.count("*"), F.round(F.sum(F.nanvl("probability", F.lit(None)))).cast("long")).collect()[0]
-    return Answers(Decoder(graph).predictions(rows), chosen.kept, scorer.effort, 0, chosen.left_out, count, true)
+    decoder = Decoder(graph, scorer.model)
+    return Answers(decoder, decoder.with_triples(rows), chosen.kept, scorer.effort, 0, chosen.left_out, count, true)
 
 
 def answer_queries(scorer: Scorer, graph: Graph, queries: DataFrame, settings: PredictSettings) -> Answers:
@@ -73,7 +81,7 @@ def answer_queries(scorer: Scorer, graph: Graph, queries: DataFrame, settings: P
     )
     counts = {row[0]: row[1] for row in asked.groupBy(kind).count().collect()}
 
-    decoder, top_k = Decoder(graph), settings.top_k
+    decoder, top_k = Decoder(graph, scorer.model), settings.top_k
     wanted, effort = wanted_slices(graph.shape, settings.predicates), None
 
     def tops(rows: DataFrame, count: int) -> DataFrame:
@@ -98,38 +106,37 @@ def answer_queries(scorer: Scorer, graph: Graph, queries: DataFrame, settings: P
 
     def of_entities(rows: DataFrame, count: int) -> DataFrame:
         found = tops(*spread(rows, count, wanted)).where(F.col("answer") >= 0)
-        return decoder.predictions(best(found, "entity", F.col("slice") % 2))
+        return decoder.with_triples(best(found, "entity", F.col("slice") % 2))
 
     def of_pairs(rows: DataFrame, count: int) -> DataFrame:
         links = wanted & (np.arange(len(wanted)) < scorer.model.link_slices)
         rated = rate(scorer, *spread(rows, count, links)).where(~F.col("known"))
-        return decoder.predictions(best(rated, "s", "o").withColumn("predicted", F.lit("predicate")))
+        return decoder.with_triples(best(rated, "s", "o").withColumn("predicted", F.lit("predicate")))
 
     answers = {
-        "flagged": lambda rows, _: as_predictions(rows),
-        "plain": lambda rows, count: decoder.predictions(tops(rows, count)),
+        "flagged": lambda rows, _: _unanswered(rows),
+        "plain": lambda rows, count: decoder.with_triples(tops(rows, count)),
         "entity": of_entities,
         "pair": of_pairs,
     }
     parts = [answer(asked.where(kind == name), counts[name]) for name, answer in answers.items() if name in counts]
     # `forget` may have taken all of a run's queries.
-    rows = reduce(DataFrame.union, parts or [as_predictions(asked)])
-    return Answers(rows, sum(counts.values()), effort, counts.get("flagged", 0))
+    rows = reduce(partial(DataFrame.unionByName, allowMissingColumns=True), parts or [_unanswered(asked)])
+    return Answers(decoder, rows, sum(counts.values()), effort, counts.get("flagged", 0))
 
 
 def score_triples(scorer: Scorer, graph: Graph, triples: DataFrame | None) -> DataFrame:
     """Rates triples of keys, or else all of the graph's own."""
-    extra = "known", *BY_END
+    decoder = Decoder(graph, scorer.model)
     if triples is None:
-        return Decoder(graph).predictions(rate(scorer, graph.links, graph.shape.links), *extra)
-    encoded = scorer.cluster.persist(graph.encode(triples.distinct()))
-    flag = F.when(F.isnull("s") | F.isnull("o"), "unknown_entity").when(F.isnull("p"), "unknown_predicate")
-    flagged = as_predictions(
-        encoded.withColumns({"flag": flag, "known": F.lit(False)}).where(~F.isnull("flag")), "known"
-    )
-    return (
-        Decoder(graph).predictions(rate(scorer, encoded.dropna(), encoded.count()), *extra).unionByName(flagged, True)
-    )
+        rows = decoder.with_triples(rate(scorer, graph.links, graph.shape.links))
+    else:
+        encoded = scorer.cluster.persist(graph.encode(triples.distinct()))
+        flag = F.when(F.isnull("s") | F.isnull("o"), "unknown_entity").when(F.isnull("p"), "unknown_predicate")
+        flagged = encoded.withColumns({"flag": flag, "predicted": F.lit(None).cast("string")}).dropna(subset="flag")
+        rated = decoder.with_triples(rate(scorer, encoded.dropna(), encoded.count()))
+        rows = rated.unionByName(_unanswered(flagged).withColumn("known", F.lit(False)), allowMissingColumns=True)
+    return decoder.predictions(rows, "known", *BY_END)
 
 
 def rate(scorer: Scorer, triples: DataFrame, count: int) -> DataFrame:
@@ -156,6 +163,12 @@ def best_answers(scorer: Scorer, queries: RDD, count: int, top_k: int, min_proba
 def explained(scorer: Scorer, queries: RDD, count: int, read: Callable[[Scored], Columns], depth: int) -> DataFrame:
     finish = partial(reasons.with_examples, graph=scorer.graph, vectors=scorer.vectors)
     return scorer.cluster.frame(scorer.run(queries, count, read, finish, depth), reasons.SCHEMA)
+
+
+def _unanswered(rows: DataFrame) -> DataFrame:
+    """Flagged rows of keys, like those of `Decoder.with_triples`."""
+    blanks = (F.lit(None).cast(field.dataType).alias(field.name) for field in from_arrow_schema(reasons.SCHEMA))
+    return rows.select("subject", "predicate", "object", "predicted", "flag", *blanks)
 
 
 def _with_effort(scorer: Scorer, queries: RDD, count: int, top_k: int, min_probability: float) -> Scorer:

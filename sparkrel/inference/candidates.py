@@ -1,4 +1,4 @@
-"""The answers worth scoring for each query: the best by factors, the best by rules, and the most frequent."""
+"""The answers worth scoring for each query: the best by factors, by rules and by words, and the most frequent."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from sparkrel.engine.lookup import View
 from sparkrel.graph.adjacency import Adjacency, is_known
 from sparkrel.inference.scoring_model import Context, ScoringModel
+from sparkrel.inference.text import TextQueries
 from sparkrel.numeric.arrays import Array, Columns, kernel, row_of, run_starts, select
 from sparkrel.retrieval.topk import SearchRequest
 from sparkrel.rules.applying import RuleSupport, apply_rules
@@ -37,6 +38,9 @@ class Queries(NamedTuple):
         slices, entities, forced = (key[starts[:-1]] for key in keys)
         return cls(entities, slices, forced, starts, select(rows, order))
 
+    def by_text(self, graph: Adjacency, model: ScoringModel) -> TextQueries:
+        return TextQueries.of(graph, model, self.entities, self.slices, self.forced)
+
     def window(self, queries: slice) -> "Queries":
         starts = self.row_starts[queries.start : queries.stop + 1]
         rows = select(self.rows, slice(starts[0], starts[-1]))
@@ -48,11 +52,12 @@ class Candidates(NamedTuple):
     support: RuleSupport
     audited: Array
     """Whether the forced answer is a known fact, which must then not vouch for itself."""
+    matches: Array
+    """Queries × candidates × MATCHES, or none of those if the ranker reads no text."""
 
     def window(self, queries: slice) -> "Candidates":
-        return Candidates(
-            self.queries.window(queries), RuleSupport(*(part[queries] for part in self.support)), self.audited[queries]
-        )
+        support = RuleSupport(*(part[queries] for part in self.support))
+        return Candidates(self.queries.window(queries), support, self.audited[queries], self.matches[queries])
 
 
 def may_answer_itself(model: ScoringModel) -> Array:
@@ -72,31 +77,48 @@ def latent_request(queries: Queries, view: View, model: ScoringModel) -> SearchR
     return SearchRequest.of(model.asking(rows, queries.slices)[0], np.concatenate(asked), np.concatenate(skipped))
 
 
-def _itself(queries: Queries, graph: Adjacency, model: ScoringModel, latent: Array) -> Array:
-    return np.where(may_answer_itself(model)[queries.slices], queries.entities, -1)
+def _itself(queries: Queries, view: View, context: Context, latent: Array) -> Array:
+    return np.where(may_answer_itself(context.model)[queries.slices], queries.entities, -1)
 
 
-def _frequent(queries: Queries, graph: Adjacency, model: ScoringModel, latent: Array) -> Array:
-    chosen, statistics = np.full((len(latent), 0 if model.latent_only else FREQUENT_DEPTH), -1), model.statistics
-    _frequent_unknown(graph, queries.entities, queries.slices, statistics.frequent_starts, statistics.frequent, chosen)
+def _frequent(queries: Queries, view: View, context: Context, latent: Array) -> Array:
+    model, asked = context.model, (queries.entities, queries.slices)
+    chosen = np.full((len(latent), 0 if model.latent_only else FREQUENT_DEPTH), -1)
+    _frequent_unknown(view.graph, *asked, model.statistics.frequent_starts, model.statistics.frequent, chosen)
     return chosen
 
 
+def _by_words(queries: Queries, view: View, context: Context, latent: Array) -> Array:
+    model = context.model
+    return queries.by_text(view.graph, model).proposals(view.graph) if model.reads_text else latent[:, :0]
+
+
+def _listed(queries: Queries, view: View, context: Context, latent: Array) -> Array:
+    """The others are scored too, so that a user's list doesn't raise the probabilities of its members."""
+    if not context.lists:
+        return latent[:, :0]
+    return context.lists.best(latent_request(queries, view, context.model), queries.slices, latent.shape[1])
+
+
 # Each gives an id, or a row of ids, for each query, with -1 for none. To add a source, list it here.
-SOURCES: list[Callable[[Queries, Adjacency, ScoringModel, Array], Array]] = [
+SOURCES: list[Callable[[Queries, View, Context, Array], Array]] = [
     _itself,
-    lambda queries, graph, model, latent: latent,
+    lambda queries, view, context, latent: latent,
     _frequent,
+    _by_words,
+    _listed,
 ]
 
 
-def propose(queries: Queries, latent: Array, graph: Adjacency, context: Context) -> Candidates:
+def propose(queries: Queries, latent: Array, view: View, context: Context) -> Candidates:
     """A forced answer comes first, then those of the sources, and then the rules' own."""
-    model, audited = context.model, np.empty(len(latent), bool)
+    graph, model, audited = view.graph, context.model, np.empty(len(latent), bool)
     _are_known(graph, queries.entities, queries.slices, queries.forced, model.slices, audited)
-    proposed = np.column_stack((queries.forced, *(source(queries, graph, model, latent) for source in SOURCES)))
+    proposed = np.column_stack((queries.forced, *(source(queries, view, context, latent) for source in SOURCES)))
     support = apply_rules(graph, context.rule_index, queries.entities, queries.slices, proposed, audited, RULE_DEPTH)
-    return Candidates(queries, support, audited)
+    if not model.reads_text:
+        return Candidates(queries, support, audited, np.empty((*support.ids.shape, 0), np.float32))
+    return Candidates(queries, support, audited, queries.by_text(graph, model).matches(graph, support.ids))
 
 
 @kernel

@@ -1,44 +1,43 @@
-"""Puts the users' keys back: predictions, their explanations, rules and factors as they appear in tables."""
+"""Puts the users' keys and names back: predictions, rules and factors as they appear in tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
-from sparkrel.graph.encoded import Graph, constant_list, triple_ends
-from sparkrel.inference.reasons import Reason
+from sparkrel.graph.encoded import Graph, constant_list, joinable, triple_ends
 from sparkrel.inference.scoring_model import ScoringModel
+from sparkrel.inference.sentences import ENTITIES, FACT, REASON, Predicates, explain, write_rules
 from sparkrel.numeric.arrays import parts_needed, windows
-from sparkrel.spark.transport import lists
+from sparkrel.rules.ruleset import Rules
+from sparkrel.spark.transport import lists, map_batches
 
 # Only what is known is certain.
 MAX_BELIEF = 0.999
 SIDES = ("object", "subject")
-STEPS = ("step_1", "step_2", "step_3")
 RELATIONS = pa.schema({"slice": pa.int32(), "factors": pa.list_(pa.float32())})
-COLUMNS = {
-    **dict.fromkeys(("subject", "predicate", "object", "predicted"), "string"),
-    **{"rank": "int", "score": "double", "latent_score": "double", "probability": "double", "known_answers": "long"},
-    **{
-        "explanation": "string",
-        "evidence": "array<struct<subject:string,predicate:string,object:string>>",
-        "flag": "string",
-        "object_kind": "string",
-    },
-}
-
-
-def as_predictions(rows: DataFrame, *extra: str) -> DataFrame:
-    """The columns of `predictions`, with NULL for those that `rows` lacks."""
-    return rows.select(
-        *(
-            (F.col(name) if name in rows.columns else F.lit(None)).cast(kind).alias(name)
-            for name, kind in COLUMNS.items()
-        ),
-        *extra,
-    )
+PREDICTIONS = pa.schema(
+    {
+        **dict.fromkeys(("subject", "predicate", "object", "predicted"), pa.string()),
+        "rank": pa.int32(),
+        **dict.fromkeys(("score", "latent_score", "probability"), pa.float64()),
+        **{"known_answers": pa.int64(), "explanation": pa.string(), "evidence": pa.list_(FACT)},
+        **dict.fromkeys(("flag", "object_kind", "subject_name", "object_name"), pa.string()),
+        "reasons": pa.list_(REASON),
+    }
+)
+RULES = pa.schema(
+    {
+        **dict.fromkeys(("predicate", "predicted", "rule"), pa.string()),
+        **{"support": pa.int64(), "confidence": pa.float64(), "text": pa.string()},
+    }
+)
+Texts = Callable[[pa.RecordBatch], tuple[pa.Array, pa.Array]]
 
 
 def belief(model: ScoringModel) -> Column:
@@ -52,71 +51,56 @@ def belief(model: ScoringModel) -> Column:
 
 
 class Decoder:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._names = constant_list(graph.shape.names, "string")
+    def __init__(self, graph: Graph, model: ScoringModel) -> None:
+        self._graph, self._model = graph, model
+        self._keys = constant_list(graph.shape.names, "string")
 
-    def predicate(self, slices: Column) -> Column:
-        return F.get(self._names, F.shiftright(slices, 1))
+    def with_triples(self, rows: DataFrame) -> DataFrame:
+        """Adds the triple in keys, `predicted` and `flag` to rows of `reasons.SCHEMA`."""
+        rows, k = self._graph.with_keys(rows, own="entity", other="answer"), F.col("slice")
+        columns = {
+            **dict(zip(("subject", "object"), triple_ends(k, F.col("own"), F.col("other")), strict=True)),
+            "predicate": self._predicate(k),
+            "predicted": F.col("predicted") if "predicted" in rows.columns else _side(k),
+            "flag": F.when(F.col("answer") < 0, "no_candidates"),
+        }
+        return rows.withColumns(columns).drop("own", "other")
 
     def predictions(self, rows: DataFrame, *extra: str) -> DataFrame:
-        """From the rows of `reasons.SCHEMA`. One without an answer is flagged."""
-        rows = self._graph.with_keys(rows, entity_key="entity", answer_key="answer", key_1="stop_1", key_2="stop_2")
-        k, entity, answer, stop = map(F.col, ("slice", "entity_key", "answer_key", "key_1"))
-        reason, from_answer = F.col("reason"), F.col("from_answer")
-        start, other = F.when(from_answer, answer).otherwise(entity), F.when(from_answer, entity).otherwise(answer)
-        nodes = [start, F.coalesce("key_1", answer), F.coalesce("key_2", answer), answer]
-        chain = F.array(*(self._triple(F.col(step), *nodes[n : n + 2]) for n, step in enumerate(STEPS)))
-        length = sum(((F.col(step) >= 0).cast("int") for step in STEPS), F.lit(0))
-        example = other, F.lit(" resembles "), stop, F.lit(", and "), self._atom(F.col("step_1"), start, stop)
-        constant_rule = self._constant_rule(k.bitwiseXOR(from_answer.cast("int")), other, stop)
-        explanation = (
-            F.when(reason == Reason.PATH.value, self._path_rule(k))
-            .when(reason == Reason.CONSTANT.value, constant_rule)
-            .when(reason == Reason.EXAMPLE.value, F.concat(*example, F.lit(" is known")))
-            .otherwise("the latent factors alone")
-        )
-        answered = F.col("answer") >= 0
-        of_answer = {
-            **{name: F.col(name) for name in ("rank", "score", "latent_score")},
-            "probability": F.when(~F.isnan("probability"), F.col("probability")),
-            "explanation": explanation,
-            "object_kind": F.when(k < 2 * self._graph.shape.link_predicates, "entity").otherwise("literal"),
-            "evidence": F.slice(chain, 1, length),
-        }
-        columns = {
-            **dict(zip(("subject", "object"), triple_ends(k, entity, answer), strict=True)),
-            "predicate": self.predicate(k),
-            "predicted": F.col("predicted") if "predicted" in rows.columns else _side(k),
-            "flag": F.when(~answered, "no_candidates"),
-        }
-        return as_predictions(
-            rows.withColumns(columns | {name: F.when(answered, value) for name, value in of_answer.items()}), *extra
-        )
+        """From rows with their triples. It moves no row where the keys are broadcast, so sort them before."""
+        rows, texts = self._with_texts(rows, ENTITIES)
+        rules, predicates = self._graph.cluster.broadcast(self._model.rules), self.predicates()
+        schema = StructType([*from_arrow_schema(PREDICTIONS), *(rows.schema[name] for name in extra)])
 
-    def rules(self, model: ScoringModel) -> DataFrame:
-        rules = model.rules
-        columns = {
-            **{"slice": rules.heads, "support": rules.support, "confidence": rules.confidence},
-            **dict(zip((*STEPS, "head", "body"), (*rules.bodies.T, *rules.constants.T), strict=True)),
-        }
-        rows = self._graph.cluster.small_frame(
-            pa.table({name: np.ascontiguousarray(column) for name, column in columns.items()})
-        )
-        rows, k = self._graph.with_keys(rows, head_key="head", body_key="body"), F.col("slice")
-        text = F.when(F.col("head") < 0, self._path_rule(k)).otherwise(
-            self._constant_rule(k, F.col("head_key"), F.col("body_key"))
-        )
-        return rows.select(
-            self.predicate(k).alias("predicate"),
-            _side(k).alias("predicted"),
-            text.alias("rule"),
-            "support",
-            F.col("confidence").cast("double"),
-        )
+        def decode(batch: pa.RecordBatch) -> pa.RecordBatch:
+            columns = _predictions(batch, *texts(batch), rules.value, predicates)
+            return pa.record_batch([*columns, *(batch[name] for name in extra)], [*PREDICTIONS.names, *extra])
 
-    def relation_factors(self, model: ScoringModel) -> DataFrame:
-        cluster, k, factorization = self._graph.cluster, F.col("slice"), model.factorization
+        return map_batches(rows, decode, schema)
+
+    def rules(self) -> DataFrame:
+        cluster, rules, predicates = self._graph.cluster, self._model.rules, self.predicates()
+        constants = {
+            "number": np.arange(len(rules.heads)),
+            "head": rules.constants[:, 0],
+            "body": rules.constants[:, 1],
+        }
+        rows, texts = self._with_texts(cluster.small_frame(pa.table(constants)), ("head", "body"))
+        shared = cluster.broadcast(rules)
+
+        def decode(batch: pa.RecordBatch) -> pa.RecordBatch:
+            some, (keys, names), count = shared.value.take(batch["number"].to_numpy()), texts(batch), len(batch)
+            rule, text = (
+                write_rules(some, words, constants[:count], constants[count:])
+                for words, constants in ((predicates.keys, keys), (predicates.phrases, pc.coalesce(names, keys)))
+            )
+            heads = pa.array(predicates.keys).take(some.heads >> 1), pa.array(SIDES).take(some.heads & 1)
+            return pa.record_batch([*heads, rule, some.support, some.confidence.astype(float), text], schema=RULES)
+
+        return map_batches(rows, decode, from_arrow_schema(RULES))
+
+    def relation_factors(self) -> DataFrame:
+        cluster, k, model, factorization = self._graph.cluster, F.col("slice"), self._model, self._model.factorization
         relations = cluster.broadcast(model.relations)
 
         def table(window: slice) -> tuple[int, pa.Table]:
@@ -126,26 +110,53 @@ class Decoder:
 
         pieces = parts_needed(model.link_slices * 4 * factorization.rank**2, 32 << 20)
         rows = cluster.frame(cluster.context.parallelize(windows(model.link_slices, 64), pieces).map(table), RELATIONS)
-        return rows.select(self.predicate(k).alias("predicate"), _side(k).alias("predicted"), "factors")
+        return rows.select(self._predicate(k).alias("predicate"), _side(k).alias("predicted"), "factors")
 
-    def _triple(self, k: Column, start: Column, end: Column) -> Column:
-        subject, target = triple_ends(k, start, end)
-        return F.struct(subject.alias("subject"), self.predicate(k).alias("predicate"), target.alias("object"))
+    def _predicate(self, slices: Column) -> Column:
+        return F.get(self._keys, F.shiftright(slices, 1))
 
-    def _atom(self, k: Column, start: Column, end: Column) -> Column:
-        subject, target = triple_ends(k, start, end)
-        return F.concat(self.predicate(k), F.lit("("), subject, F.lit(", "), target, F.lit(")"))
+    def predicates(self) -> Predicates:
+        return Predicates.of(self._graph.shape.names, self._graph.predicate_names, self._graph.shape.link_predicates)
 
-    def _path_rule(self, k: Column) -> Column:
-        """The head always reads predicate(?x, ?y), so the path of a rule for subjects starts at ?y."""
-        start, end = triple_ends(k, F.lit("?x"), F.lit("?y"))
-        steps: Sequence[Column] = [F.col(step) for step in STEPS]
-        nodes = [start, F.when(steps[1] < 0, end).otherwise("?a"), F.when(steps[2] < 0, end).otherwise("?b"), end]
-        body = (self._atom(step, *nodes[n : n + 2]) for n, step in enumerate(steps))
-        return F.concat(self._atom(k, start, end), F.lit(" ← "), F.concat_ws(", ", *body))
+    def _with_texts(self, rows: DataFrame, ids: tuple[str, ...]) -> tuple[DataFrame, Texts]:
+        """Also what gives a batch's keys and names for these columns of ids, end to end."""
+        graph, shared, kinds = self._graph, self._graph.keys, self._graph.texts.columns[1:]
+        for column in () if shared else ids:
+            lookup = graph.texts.toDF(column, *(f"{kind}_of_{column}" for kind in kinds))
+            rows = rows.join(joinable(lookup, graph.shape.entities), column, "left")
 
-    def _constant_rule(self, k: Column, head: Column, body: Column) -> Column:
-        return F.concat(self._atom(k, F.lit("?x"), head), F.lit(" ← "), self._atom(F.col("step_1"), F.lit("?x"), body))
+        def texts(batch: pa.RecordBatch, kind: str) -> pa.Array:
+            if kind not in kinds:
+                return pa.nulls(len(ids) * len(batch), pa.string())
+            found = (shared.value.of(batch[name], kind) if shared else batch[f"{kind}_of_{name}"] for name in ids)
+            return pa.concat_arrays([part.cast(pa.string()) for part in found])
+
+        return rows, lambda batch: (texts(batch, "key"), texts(batch, "name"))
+
+
+def _predictions(
+    rows: pa.RecordBatch, keys: pa.Array, names: pa.Array, rules: Rules, predicates: Predicates
+) -> list[pa.Array]:
+    """The columns of PREDICTIONS. What describes the answer is NULL in a row that has none."""
+    reasons, count, slices = explain(rows, keys, names, rules, predicates), len(rows), rows["slice"].fill_null(0)
+    starts = reasons.offsets.to_numpy()
+    first = reasons.values.take(pa.array(starts[:-1], mask=np.diff(starts) == 0))
+    of_answer = {
+        **{name: rows[name] for name in ("rank", "score", "latent_score")},
+        "probability": pc.if_else(pc.is_nan(rows["probability"]), None, rows["probability"]),
+        "explanation": pc.struct_field(first, "rule").fill_null("the latent factors alone"),
+        "evidence": pc.struct_field(first, "facts").fill_null([]),
+        "object_kind": pc.if_else(pc.less(slices, 2 * predicates.links), "entity", "literal"),
+        "reasons": reasons,
+    }
+    places, backward = np.arange(count), slices.to_numpy() & 1
+    if not (answered := rows["answer"].fill_null(-1).to_numpy() >= 0).all():
+        of_answer = {name: column.take(pa.array(places, mask=~answered)) for name, column in of_answer.items()}
+    made = of_answer | {
+        "subject_name": names.take(places + count * backward),
+        "object_name": names.take(places + count * (1 - backward)),
+    }
+    return [(made[field.name] if field.name in made else rows[field.name]).cast(field.type) for field in PREDICTIONS]
 
 
 def _side(k: Column) -> Column:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sparkrel.inference.scoring_model import TEXT
 from sparkrel.inference.signals import Signals
+from sparkrel.inference.text import MATCHES
 from sparkrel.numeric.arrays import Array
 from sparkrel.rules.applying import FAMILIES
 
@@ -19,6 +21,13 @@ def _of_each_family(name: str, column: str, scale: Callable[[Array], Array] = np
         return lambda c: scale(c.rules[f"{family}_{column}"])
 
     return {name.format(family): feature(family) for family in FAMILIES}
+
+
+def _of_match(match: str) -> dict[str, Feature]:
+    return {
+        f"{TEXT}{match}": lambda c: np.sqrt(c.text[match]),
+        f"{TEXT}{match}_of_top": lambda c: c.text[match] / (c.best_of_query(c.text[match]) + 1e-6),
+    }
 
 
 # Each gives one number for each of the candidates `c`.
@@ -60,4 +69,17 @@ FEATURES: dict[str, Feature] = {
     "inverse_mean_answers": lambda c: np.log(c.edges / (c.statistics.queries + 1))[c.slices ^ 1],
     "several": lambda c: c.statistics.several_share[c.slices],
     "inverse_several": lambda c: c.statistics.several_share[c.slices ^ 1],
+    **{name: feature for match in MATCHES for name, feature in _of_match(match).items()},
+    f"{TEXT}name_found": lambda c: np.minimum(c.text["shared_name_words"] / np.maximum(c.answer["name_words"], 1), 2),
+    f"{TEXT}cosine": lambda c: c.text["overlap"] * np.sqrt((c.own["words"][c.queries] + 1) / (c.answer["words"] + 1)),
+    f"{TEXT}name_words": lambda c: np.log1p(c.answer["name_words"]),
+    f"{TEXT}words": lambda c: np.log1p(c.answer["words"]),
+    f"{TEXT}own_words": lambda c: np.log1p(c.own["words"])[c.queries],
+    f"{TEXT}links": lambda c: np.log(np.maximum(c.answer["degree"] - c.answer["words"], 0) + 0.3),
+    f"{TEXT}own_links": lambda c: np.log(np.maximum(c.own["degree"] - c.own["words"], 0) + 0.3)[c.queries],
 }
+
+
+def feature_names(has_text: bool | np.bool_) -> tuple[str, ...]:
+    """Those that can say something in a new run."""
+    return tuple(name for name in FEATURES if has_text or not name.startswith(TEXT))

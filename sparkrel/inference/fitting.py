@@ -27,7 +27,8 @@ EASY_SHARE = 0.25
 BLIND_SHARE = 0.1
 UNLABELLED_QUERIES = 60_000
 RANKER_DECAY = 0.5
-BANDS = 5
+# Most rows are unlikely, so the low bands are the narrow ones.
+BAND_EDGES = (0.01, 0.03, 0.07, 0.14, 0.25, 0.4, 0.6, 0.8)
 
 
 class Band(NamedTuple):
@@ -103,7 +104,7 @@ def reliability(scorer: Scorer, graph: Graph, missing: float) -> list[Band]:
         for w in windows(len(examples.labels), 1 << 16)
     ]
     stated = calibration.unlabelled(np.concatenate(chances))
-    bands, weights = np.minimum(stated * BANDS, BANDS - 1).astype(int), examples.weights * ~examples.labels
+    bands, weights = np.digitize(stated, BAND_EDGES), examples.weights * ~examples.labels
     rows, sums, found = (np.bincount(bands, values) for values in (weights, weights * stated, examples.labels))
     return [
         Band(total / size, hits * each_label / size, max(hits, 1) ** 0.5 * each_label / size, int(hits))

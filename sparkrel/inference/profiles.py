@@ -7,12 +7,20 @@ import numpy as np
 
 from sparkrel.engine.lookup import View
 from sparkrel.graph.adjacency import GROUP_EDGES, Adjacency, group_in, holds, is_known, is_value
+from sparkrel.graph.names import Field
 from sparkrel.graph.statistics import Statistics
 from sparkrel.inference.candidates import Candidates
 from sparkrel.inference.scoring_model import Constraints, Context
 from sparkrel.numeric.arrays import Array, group_by, inlined, kernel, position
 
-PROFILE = np.dtype([(name, np.float32) for name in ("count", "degree", "role", "eligible")])
+PROFILE = np.dtype(
+    [
+        *((name, np.float32) for name in ("count", "degree", "role", "words")),
+        ("name_words", np.int16),
+        ("eligible", np.int16),
+    ]
+)
+NAME = Field.NAME.value
 
 
 class Profiles(NamedTuple):
@@ -32,7 +40,7 @@ class Request(NamedTuple):
     def answered(self, graph: Adjacency, context: Context) -> Profiles:
         model, constraints = context.model, context.constraints
         values, latest = np.empty(len(self.places), PROFILE), np.full(len(graph.ids), -1, np.int32)
-        _profile_answers(graph, model.statistics, constraints, model.link_slices, self, latest, values)
+        _profile_answers(graph, model.statistics, model.fields, constraints, model.link_slices, self, latest, values)
         return Profiles(self.places, values)
 
 
@@ -65,20 +73,23 @@ def _request(candidates: Candidates, graph: Adjacency, slices: int, chosen: Arra
 
 
 @inlined
-def profile_entity(graph: Adjacency, statistics: Statistics, row: int, k: int, profile: Any) -> None:
-    """An entity's edges in slice k and in all, and how well role k would suit it."""
+def profile_entity(graph: Adjacency, statistics: Statistics, fields: Array, row: int, k: int, profile: Any) -> None:
+    """An entity's edges in slice k, in all and to words, and how well role k would suit it."""
     role = statistics.roles[k]
-    count, degree, fit = 0, 0, np.float32(0)
+    count, degree, words, name_words, fit = 0, 0, 0, 0, np.float32(0)
     for group in range(graph.group_starts[row], graph.group_starts[row + 1]):
         j = graph.slices[group]
         if j >= len(statistics.roles):
             break
         degree += graph.counts[group]
+        if fields[j]:
+            words, name_words = words + graph.counts[group], name_words + graph.counts[group] * (fields[j] == NAME)
         if j == k:
             count = graph.counts[group]
         if role >= 0 and statistics.roles[j] >= 0:
             fit += statistics.role_weights[role, statistics.roles[j]]
     profile.count, profile.degree, profile.role = count, degree, fit
+    profile.words, profile.name_words = words, min(name_words, 2**15 - 1)
 
 
 @kernel
@@ -96,6 +107,7 @@ def _fits_type(graph: Adjacency, constraints: Constraints, row: int, k: int) -> 
 def _profile_answers(
     graph: Adjacency,
     statistics: Statistics,
+    fields: Array,
     constraints: Constraints,
     link_slices: int,
     request: Request,
@@ -109,7 +121,7 @@ def _profile_answers(
         if latest[row] >= 0 and slices[latest[row]] == k:
             profiles[i] = profiles[latest[row]]
         else:
-            profile_entity(graph, statistics, row, k ^ 1, profiles[i])
+            profile_entity(graph, statistics, fields, row, k ^ 1, profiles[i])
         latest[row] = i
         profiles[i].eligible = (
             not (askers[i] >= 0 and is_known(graph, row, k ^ 1, askers[i], slice_count))

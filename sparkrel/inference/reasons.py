@@ -1,10 +1,8 @@
-"""Picks the rows to give out, and for each the chain of known triples that supports it. All in ids.
+"""Picks the rows to give out, each with its reasons. All in ids.
 
-A chain starts at the query's entity or at the answer, takes up to three steps, and visits `stop_1` and `stop_2`
-on the way. Where a step has no stop, it ends at the answer.
+A reason is a rule and the stops of one of its paths, or a rule with constants and its body's constant as the first
+stop. A row that no rule backs may instead have an example: a known triple with another entity at one end.
 """
-
-from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +11,21 @@ from sparkrel.engine.lookup import Batches, ShardedTable, View
 from sparkrel.inference.scored import Scored
 from sparkrel.inference.signals import EXAMPLES
 from sparkrel.numeric.arrays import Array, Columns, select, stack, unit, windows
+from sparkrel.rules.applying import REASONS
+from sparkrel.rules.ruleset import HANDFUL
 
+RULES = tuple(f"rule_{slot}" for slot in range(REASONS))
+STOPS = tuple(f"{stop}_stop_{slot}" for slot in range(REASONS) for stop in ("first", "second"))
+# An example stands in the first stop. It replaces the row's answer, or else its entity.
+EXAMPLE = STOPS[0]
 SCHEMA = pa.schema(
     {
-        **dict.fromkeys(("entity", "answer", "stop_1", "stop_2", "known_answers"), pa.int64()),
-        **dict.fromkeys(("slice", "rank", "reason", "step_1", "step_2", "step_3"), pa.int32()),
+        **dict.fromkeys(("entity", "answer", *STOPS, "known_answers"), pa.int64()),
+        **dict.fromkeys(("slice", "rank", *RULES), pa.int32()),
         **dict.fromkeys(("score", "latent_score", "probability", "strength"), pa.float32()),
-        **dict.fromkeys(("from_answer", "known"), pa.bool_()),
+        **dict.fromkeys(("replaces_entity", "known"), pa.bool_()),
     }
 )
-
-
-class Reason(IntEnum):
-    NONE = 0
-    PATH = 1
-    CONSTANT = 2
-    EXAMPLE = 3
 
 
 def top_rows(scored: Scored, count: int, min_probability: float | None) -> Columns:
@@ -36,7 +33,7 @@ def top_rows(scored: Scored, count: int, min_probability: float | None) -> Colum
     rows = _rows(scored, *scored.published(count, min_probability or 0))
     if min_probability is not None:
         return rows
-    empty = np.flatnonzero(~scored.signals.allowed.any(axis=1))
+    empty = np.flatnonzero(~scored.offered.any(axis=1))
     blank = {field.name: np.full(len(empty), -1).astype(field.type.to_pandas_dtype()) for field in SCHEMA}
     return stack((rows, blank | _of_queries(scored, empty)))
 
@@ -44,9 +41,9 @@ def top_rows(scored: Scored, count: int, min_probability: float | None) -> Colum
 def label_rows(scored: Scored, count: int, min_probability: float) -> Columns:
     """The likely answers. A query with no known answer also gets all down to the first that is in use as a label."""
     query, rank, column, chances = scored.published(count, 0)
-    in_use = np.take_along_axis(scored.padded(scored.signals.attested, False), scored.order, 1)
-    guesses = np.where(in_use.any(axis=1), in_use.argmax(axis=1) + 1, count) * (scored.known_answers(False) == 0)
-    kept = ~(chances < min_probability) | (rank < guesses[query])
+    in_use, guesses = scored.signals.attested[scored.rows[query, column]], np.full(len(scored.ids), count)
+    np.minimum.at(guesses, query[in_use], rank[in_use] + 1)
+    kept = ~(chances < min_probability) | (rank < (guesses * (scored.known_answers(False) == 0))[query])
     return _rows(scored, query[kept], rank[kept], column[kept], chances[kept])
 
 
@@ -66,21 +63,22 @@ def _of_queries(scored: Scored, query: Array) -> Columns:
 
 
 def _rows(scored: Scored, query: Array, rank: Array, column: Array, chances: Array) -> Columns:
-    rules, rows = scored.model.rules, scored.rows[query, column]
-    rule, stop_1, stop_2 = scored.candidates.support.reasons[query, column].T
-    steps, reason, from_answer = np.full((len(rule), 3), -1), np.zeros(len(rule), np.int32), np.zeros(len(rule), bool)
-    ruled = np.flatnonzero(rule >= 0)
-    constant = rules.constants[rule[ruled], 1]
-    steps[ruled] = rules.bodies[rule[ruled]]
-    reason[ruled] = np.where(constant < 0, Reason.PATH, Reason.CONSTANT)
-    stop_1[ruled] = np.where(constant < 0, stop_1[ruled], constant)
-    from_answer[ruled] = rules.heads[rule[ruled]] != scored.queries.slices[query[ruled]]
+    rows, reasons = scored.rows[query, column], _in_order(scored.candidates.support.reasons[query, column], scored)
     return _of_queries(scored, query) | {
         **{"answer": scored.ids[query, column], "rank": rank + 1, "score": scored.scores[query, column]},
         **{"latent_score": scored.signals.latent[rows], "probability": chances, "strength": scored.signals.blend[rows]},
-        **{"reason": reason, "from_answer": from_answer, "stop_1": stop_1, "stop_2": stop_2},
-        **{f"step_{number}": step for number, step in enumerate(steps.T, 1)},
+        **dict(zip(RULES, reasons[:, :, 0].T, strict=True)),
+        **dict(zip(STOPS, reasons[:, :, 1:].reshape(-1, len(STOPS)).T.astype(np.int64), strict=True)),
+        "replaces_entity": np.zeros(len(rows), bool),
     }
+
+
+def _in_order(reasons: Array, scored: Scored) -> Array:
+    """Paths before rules with constants, and rules that rest on a handful of cases after both."""
+    cited, places = reasons[:, :, 0] >= 0, np.full(reasons.shape[:2], np.inf)
+    rules = scored.model.rules.take(reasons[:, :, 0][cited])
+    places[cited] = 2 * (rules.support <= HANDFUL) + (rules.constants[:, 0] >= 0) - rules.confidence
+    return np.take_along_axis(reasons, np.argsort(places, axis=1, kind="stable")[:, :, None], 1)
 
 
 def with_examples(readings: Batches[list[Columns]], graph: ShardedTable, vectors: ShardedTable) -> Batches[Columns]:
@@ -91,7 +89,7 @@ def with_examples(readings: Batches[list[Columns]], graph: ShardedTable, vectors
 
 
 def _lacking(rows: Columns) -> Array:
-    return np.flatnonzero((rows["reason"] == Reason.NONE) & (rows["answer"] >= 0))
+    return np.flatnonzero((rows[RULES[0]] < 0) & (rows["answer"] >= 0))
 
 
 def _ends(rows: Columns) -> Array:
@@ -120,7 +118,5 @@ def _nearest_examples(rows: Columns, view: View) -> Columns:
         cosines[found >= 0] = np.einsum("ij,ij->i", unit(view.vectors.of(found[found >= 0])), replaced[row, side])
         side, place = np.divmod(cosines.reshape(len(which), -1).argmax(axis=1), EXAMPLES)
         nearest = found[np.arange(len(which)), side, place]
-        which, side = which[nearest >= 0], side[nearest >= 0]
-        rows["reason"][which], rows["from_answer"][which] = Reason.EXAMPLE, side
-        rows["step_1"][which], rows["stop_1"][which] = rows["slice"][which] ^ side, nearest[nearest >= 0]
+        rows[EXAMPLE][which], rows["replaces_entity"][which] = nearest, side
     return rows

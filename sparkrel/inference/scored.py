@@ -1,12 +1,13 @@
 """Turns the candidates' signals into scores, an order and probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from sparkrel.graph.adjacency import Adjacency
 from sparkrel.inference.calibration import CALIBRATED_RANKS, Cases
+from sparkrel.inference.candidate_lists import CandidateLists
 from sparkrel.inference.candidates import Candidates, Queries
 from sparkrel.inference.features import FEATURES
 from sparkrel.inference.scoring_model import ScoringModel
@@ -22,6 +23,7 @@ class Scored:
     signals: Signals
     model: ScoringModel
     graph: Adjacency
+    lists: CandidateLists | None
 
     @property
     def queries(self) -> Queries:
@@ -66,11 +68,18 @@ class Scored:
         if self.model.latent_only:
             return self.logits
         shifted = self.logits - self.logits.max(axis=1, keepdims=True, initial=-1e30)
-        return shifted - np.log(np.maximum(np.exp(shifted).sum(axis=1, keepdims=True), 1))
+        shares = shifted - np.log(np.maximum(np.exp(shifted).sum(axis=1, keepdims=True), 1))
+        return shares + self.padded(np.log(self.signals.discounts), 0) if self.model.feedback else shares
 
     @cached_property
     def order(self) -> Array:
         return np.argsort(-self.scores, axis=1)
+
+    @cached_property
+    def offered(self) -> Array:
+        """The candidates that may be given out."""
+        allowed = self.signals.allowed
+        return allowed & self.lists.allows(self.queries.slices, self.ids) if self.lists else allowed
 
     def top(self, count: int) -> tuple[Array, Array, Array]:
         """(query, rank from 0, column) of each query's best candidates."""
@@ -78,11 +87,13 @@ class Scored:
         return query, rank, self.order[query, rank]
 
     def published(self, count: int, min_probability: float) -> tuple[Array, Array, Array, Array]:
-        """Those of `top` that aren't too unlikely, and their probabilities."""
-        query, rank, column = self.top(count)
-        chances = self.probabilities(count)[query, rank]
-        kept = ~(chances < min_probability)
-        return query[kept], rank[kept], column[kept], chances[kept]
+        """Like `top`, of the offered candidates that aren't too unlikely, and with their probabilities."""
+        offered = np.take_along_axis(self.offered, self.order[:, : None if self.lists else count], 1)
+        ranks = offered.cumsum(axis=1) - 1
+        query, place = np.nonzero(offered & (ranks < count))
+        chances = self.probabilities(int(place.max(initial=0)) + 1)[query, place]
+        query, place, chances = (column[~(chances < min_probability)] for column in (query, place, chances))
+        return query, ranks[query, place], self.order[query, place], chances
 
     def hashes(self, query: Array, column: Array) -> Array:
         """Of these candidates' edges."""
@@ -98,6 +109,8 @@ class Scored:
         """By query and rank, for the first `count` ranks. They never rise down a list. NaN without a calibration."""
         if self.model.calibration is None:
             return np.full(self.ids.shape, np.nan, np.float32)
+        if self.model.feedback and (self.signals.discounts < 1).any():
+            return self._discounted_probabilities()
         (query, rank, column), filled = self.top(max(count, CALIBRATED_RANKS)), np.zeros(self.ids.shape, bool)
         filled[query, rank] = True
         cases = self.cases(query, column, self.scores[query, column], self.scores[query, self.order[query, 0]])
@@ -105,6 +118,13 @@ class Scored:
         # No attribute is held out, so nothing says how often their answers are right.
         chances[self.queries.slices >= self.model.link_slices] = np.nan
         return np.minimum.accumulate(np.minimum(chances, 1), axis=1).astype(np.float32)
+
+    def _discounted_probabilities(self) -> Array:
+        """The calibration was fitted without the discounts, and so they come after it."""
+        plain, chances = replace(self, model=self.model._replace(feedback=None)), np.empty(self.ids.shape, np.float32)
+        np.put_along_axis(chances, plain.order, plain.probabilities(self.ids.shape[1]), 1)
+        chances *= self.padded(self.signals.discounts, 0)
+        return np.minimum.accumulate(np.take_along_axis(chances, self.order, 1), axis=1)
 
     @cached_property
     def answer_rows(self) -> Array:

@@ -11,11 +11,13 @@ from sparkrel.engine.factors import Vectors
 from sparkrel.engine.lookup import Batches, ShardedTable, View
 from sparkrel.engine.waves import in_waves
 from sparkrel.graph.adjacency import Adjacency, Prefix
+from sparkrel.inference.candidate_lists import CandidateLists
 from sparkrel.inference.candidates import LATENT_DEPTH, Candidates, Queries, latent_request, propose
 from sparkrel.inference.profiles import profiles_of, requests
 from sparkrel.inference.scored import Scored
 from sparkrel.inference.scoring_model import Constraints, Context, ScoringModel
 from sparkrel.inference.signals import Signals, examples_of
+from sparkrel.inference.text import TextQueries
 from sparkrel.numeric.arrays import Array, Columns, draw, select, stack, windows
 from sparkrel.retrieval.index import count_lists
 from sparkrel.retrieval.search import Search
@@ -53,6 +55,7 @@ class Scorer:
     vectors: ShardedTable[Vectors]
     search: Search
     constraints: Constraints
+    lists: CandidateLists | None = None
     effort: Effort | None = None
     """For searches that are large enough to need the index. With none, each chooses its own."""
 
@@ -81,7 +84,7 @@ class Scorer:
             probes, depth = (effort or self.effort_for(rows, count)).probes, max(depth, LATENT_DEPTH)
         with self.cluster.scope() as scope:
             rule_index = RuleIndex.of(self.model.rules, self.model.slices)
-            context = scope.broadcast(Context(self.model, rule_index, self.constraints))
+            context = scope.broadcast(Context(self.model, rule_index, self.constraints, self.lists))
 
             def work(batches: Batches[Columns]) -> Batches:
                 queries = self._start(batches.using(context))
@@ -135,19 +138,29 @@ class Scorer:
 
         for _ in range(max(self.model.rules.longest - 1, 1) if len(self.model.rules.heads) else 0):
             batches = batches.fetch(self.graph, needed)
+
+        def by_text(queries: Queries, view: View) -> TextQueries:
+            return queries.by_text(view.graph, context.value.model)
+
+        if self.model.reads_text:
+            batches = batches.fetch(self.graph, lambda queries, view: by_text(queries, view).answers)
+            batches = batches.fetch(self.graph, lambda queries, view: by_text(queries, view).words(view.graph))
+            batches = batches.fetch(self.graph, lambda queries, view: by_text(queries, view).voters(view.graph))
         return self.search.top(
             batches,
             lambda queries, view: latent_request(queries, view, context.value.model),
             depth,
             probes,
-            lambda queries, best, view: propose(queries, best.ids, view.graph, context.value),
+            lambda queries, best, view: propose(queries, best.ids, view, context.value),
         )
 
     def _score(
         self, batches: Batches[Candidates], context: Broadcast[Context], read: Callable[[Scored], T], blind_share: float
     ) -> Batches[list[T]]:
         def with_examples(candidates: Candidates, view: View) -> Array:
-            return np.column_stack((candidates.support.ids, examples_of(candidates.queries, view.graph)))
+            ids = np.column_stack((candidates.support.ids, examples_of(candidates.queries, view.graph)))
+            feedback = context.value.model.feedback
+            return np.append(ids, feedback.ends(candidates.queries.slices)) if feedback else ids
 
         def score(candidates: Candidates, view: View) -> list[T]:
             model, profiles, readings = context.value.model, profiles_of(candidates, view, context.value), []
@@ -155,7 +168,7 @@ class Scorer:
                 chunk = candidates.window(window)
                 blind = chunk.audited | (draw(BLIND_SALT, chunk.queries.entities, chunk.queries.slices) < blind_share)
                 signals = Signals(chunk, profiles[window], view, model, blind)
-                readings.append(read(Scored(chunk, signals, model, view.graph)))
+                readings.append(read(Scored(chunk, signals, model, view.graph, context.value.lists)))
             return readings
 
         if self.graph.shards is not None:

@@ -4,12 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparkrel.graph.encoded import Shape
+from sparkrel.graph.names import fields_of
 from sparkrel.graph.statistics import Statistics
 from sparkrel.inference.calibration import Calibration
+from sparkrel.inference.candidate_lists import CandidateLists
+from sparkrel.inference.feedback import Feedback
 from sparkrel.inference.network import Network
 from sparkrel.models.base import Model
 from sparkrel.numeric.arrays import Array, group_by
 from sparkrel.rules.ruleset import RuleIndex, Rules
+
+# Starts the names of the features that go by words.
+TEXT = "text_"
 
 
 class Pilot(NamedTuple):
@@ -25,6 +32,8 @@ class ScoringModel(NamedTuple):
     relations: Array
     link_slices: int
     """The slices from here on are those of attributes."""
+    fields: Array
+    """The `Field` of each slice."""
     statistics: Statistics
     rules: Rules
     latent_only: bool
@@ -33,12 +42,18 @@ class ScoringModel(NamedTuple):
     features: tuple[str, ...] = ()
     """What the ranker and the calibration read, in order."""
     pilot: Pilot | None = None
+    feedback: Feedback | None = None
 
     @classmethod
-    def of_factors(cls, factorization: Model, relations: Array, link_slices: int, latent_only: bool) -> "ScoringModel":
+    def of_factors(cls, factorization: Model, relations: Array, shape: Shape, latent_only: bool) -> "ScoringModel":
         """Before anything has been counted or mined."""
         statistics = Statistics(*[np.empty(0)] * len(Statistics._fields))
-        return cls(factorization, relations, link_slices, statistics, Rules.empty(), latent_only)
+        link_slices, fields = 2 * shape.link_predicates, fields_of(shape)
+        return cls(factorization, relations, link_slices, fields, statistics, Rules.empty(), latent_only)
+
+    @property
+    def reads_text(self) -> bool:
+        return any(name.startswith(TEXT) for name in self.features)
 
     @property
     def slices(self) -> int:
@@ -67,3 +82,4 @@ class Context(NamedTuple):
     model: ScoringModel
     rule_index: RuleIndex
     constraints: Constraints
+    lists: CandidateLists | None

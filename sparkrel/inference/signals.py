@@ -10,6 +10,7 @@ from sparkrel.graph.statistics import MIN_PLAUSIBILITY, Statistics
 from sparkrel.inference.candidates import REFLEXIVE, Candidates, Queries, may_answer_itself
 from sparkrel.inference.profiles import PROFILE, profile_entity
 from sparkrel.inference.scoring_model import ScoringModel
+from sparkrel.inference.text import MATCHES
 from sparkrel.models.edges import row
 from sparkrel.numeric.arrays import Array, kernel, row_of
 from sparkrel.numeric.int_map import IntMap, clear, enter, find, new_int_map
@@ -35,14 +36,14 @@ class Signals:
     """
 
     def __init__(self, candidates: Candidates, profiles: Array, view: View, model: ScoringModel, blind: Array) -> None:
-        (queries, support, audited), graph, vectors = candidates, view.graph, view.vectors
+        (queries, support, audited, matches), graph, vectors = candidates, view.graph, view.vectors
         ids, self.statistics = support.ids, model.statistics
         self.own: Any = np.zeros(len(ids), PROFILE)
         """By query: the profile of its entity."""
         self.allowed, links, similarity = (np.zeros(ids.shape, kind) for kind in (bool, np.float32, SIMILARITY))
         asked = may_answer_itself(model), (queries.entities, queries.slices, queries.forced), audited, ids
         scratch = new_int_map(LINKS), np.empty(LINKS, np.float32)
-        _relate(graph, self.statistics, *asked, *scratch, self.own, profiles, links, self.allowed)
+        _relate(graph, self.statistics, model.fields, *asked, *scratch, self.own, profiles, links, self.allowed)
         rows, numbers = vectors.of(queries.entities), map(vectors.numbers, (examples_of(queries, graph), ids))
         _compare(*vectors.rows, rows, *model.asking(rows, queries.slices), *numbers, similarity)
 
@@ -53,6 +54,10 @@ class Signals:
         self.similarity: Any = similarity.take(places)
         summary = support.summary.reshape(ids.size, -1).take(places, axis=0)
         self.rules = dict(zip(SUMMARY, summary.T.copy(), strict=True))
+        self.text = dict(zip(MATCHES, matches[self.allowed].T, strict=False))
+        edges = queries.entities[self.queries], self.slices, ids.take(places)
+        self.discounts = model.feedback.discounts(vectors, *edges) if model.feedback else np.ones(0)
+        """What the reviews multiply its probability by, if the run has learnt from some."""
         self.itself, self.other_links = ids.take(places) == queries.entities[self.queries], links.take(places)
         self.credible = ~self.itself | (self.statistics.reflexive_share >= REFLEXIVE)[self.slices]
         """Factors score an entity highly as its own answer, whether or not the predicate ever works that way."""
@@ -88,6 +93,7 @@ class Signals:
 def _relate(
     graph: Adjacency,
     statistics: Statistics,
+    fields: Array,
     reflexive: Array,
     queries: tuple[Array, Array, Array],
     audited: Array,
@@ -105,7 +111,7 @@ def _relate(
     for query in range(len(ids)):
         entity, k = entities[query], slices[query]
         own_row = row_of(graph.ids, entity)
-        profile_entity(graph, statistics, own_row, k, own[query])
+        profile_entity(graph, statistics, fields, own_row, k, own[query])
         if audited[query] and (
             holds(graph, own_row, k, forced[query]) or holds(graph, row_of(graph.ids, forced[query]), k ^ 1, entity)
         ):

@@ -1,8 +1,9 @@
 """A trained run in memory, and the scorers that it gives."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark import RDD
@@ -17,6 +18,7 @@ from sparkrel.engine.shards import adjacency_table, build_shards
 from sparkrel.graph.encoded import Graph
 from sparkrel.graph.holdout import Part
 from sparkrel.graph.ontology import type_constraints
+from sparkrel.inference.candidate_lists import CandidateLists
 from sparkrel.inference.scorer import Scorer
 from sparkrel.inference.scoring_model import Constraints, ScoringModel
 from sparkrel.numeric.arrays import Array
@@ -41,26 +43,49 @@ class Trained(NamedTuple):
         clustering = partial(cluster_entities, graph.cluster, vector_table(factors), factors.layout)
         return cls(graph, factors, model, cache(partial(early_shards, graph, factors.layout)), cache(clustering))
 
+    def with_model(self, **changes: Any) -> "Trained":
+        return self._replace(model=self.model._replace(**changes))
+
+
+class Restrictions(NamedTuple):
+    """Triples of keys."""
+
+    excluded: DataFrame | None = None
+    """Never to be predicted."""
+    candidates: DataFrame | None = None
+    """Their subjects are the only answers to give, for their predicate if they have one."""
+    confirmed: DataFrame | None = None
+    """Facts, which a run may have been trained without."""
+
+
+UNRESTRICTED = Restrictions()
+
 
 def early_shards(graph: Graph, layout: Layout) -> RDD:
     return build_shards(graph.cluster, graph.shape, graph.columns(*graph.early_evidence), layout.blocks)
 
 
 def training_scorer(trained: Trained, settings: Settings) -> Scorer:
-    """Knows neither the ranker's triples nor the report's, so that it can be fitted and judged on them."""
-    return _scorer(trained, settings, trained.graph.early_evidence, [])
+    """Knows neither the ranker's triples nor the report's, so that it can be fitted and judged on them.
+
+    Those come from the input, so it leaves out the reviews' discounts, which may contradict the input.
+    """
+    return _scorer(trained.with_model(feedback=None), settings, trained.graph.early_evidence, [])
 
 
-def full_scorer(trained: Trained, settings: Settings, excluded: DataFrame | None = None) -> Scorer:
-    """Knows every triple of the run, and predicts none of them, nor any `excluded` triple of keys."""
+def full_scorer(trained: Trained, settings: Settings, restrictions: Restrictions = UNRESTRICTED) -> Scorer:
+    """Knows every triple of the run, and predicts none of them."""
     graph, hidden, added = trained.graph, F.col("p") + len(trained.graph.shape.predicates), []
     if graph.shape.triples(*graph.unseen):
         added.append(graph.part(*graph.unseen).select("s", "p" if Part.REPORT in graph.evidence else hidden, "o"))
-    if excluded is not None:
-        new = graph.lacking(graph.encode(excluded).select("s", "p", "o").dropna().distinct())
-        added.append(new.select("s", hidden, "o"))
+    for triples, p in ((restrictions.excluded, hidden), (restrictions.confirmed, F.col("p"))):
+        if triples is not None:
+            new = graph.lacking(graph.encode(triples).select("s", "p", "o").dropna().distinct())
+            added.append(new.select("s", p, "o"))
+    candidates = restrictions.candidates
+    lists = None if candidates is None else CandidateLists.of(graph, trained.factors, candidates)
     with portion(0.2):
-        return _scorer(trained, settings, graph.evidence, added)
+        return replace(_scorer(trained, settings, graph.evidence, added), lists=lists)
 
 
 def _scorer(trained: Trained, settings: Settings, evidence: tuple[Part, ...], added: list[DataFrame]) -> Scorer:

@@ -15,6 +15,7 @@ from sparkrel.pipeline.predict import answer_requests
 from sparkrel.pipeline.publish import Publication, PublishOptions, give_way, replace_tables
 from sparkrel.pipeline.ranker import fit_ranker
 from sparkrel.pipeline.read import Sources, read_inputs, read_requests
+from sparkrel.pipeline.reviews import learn_from_reviews
 from sparkrel.pipeline.rules import mine_rules
 from sparkrel.pipeline.save import finish_run, save_missing_lookups, save_run
 from sparkrel.pipeline.train import fit_factors
@@ -39,7 +40,9 @@ def train_run(
         run, trained = fit_factors(job, run, encoded.graph, history, resumable)
         scorer = mine_rules(job, trained, run.details.entities)
         scorer = fit_ranker(job, scorer, trained.graph)
+        feedback = learn_from_reviews(job, scorer, trained, inputs)
         trained, metrics = measure_held_out(job, scorer, trained)
+        trained = trained.with_model(feedback=feedback)
         run = save_run(job, run, trained, metrics, inputs, resumable)
     return measure_test(job, finish_run(job, run), trained, inputs.test), trained
 
@@ -47,7 +50,7 @@ def train_run(
 def publish_run(job: Job, run: Run, options: PublishOptions, trained: Trained | None = None) -> Run:
     job.store.require_ours(*PUBLISHED)
     given, job = job.settings, job.following(run)
-    requests = read_requests(job, run, options.queries, options.exclude)
+    requests = read_requests(job, run, options.queries, options.exclude, options.candidates)
     try:
         turn = next_turn(job.store, run, options.force)
         trained = trained or save_missing_lookups(job, run, load_trained(job, open_run(job, run)))
@@ -78,7 +81,7 @@ def train_and_publish(job: Job, sources: Sources, run_id: str, resumable: bool) 
     return run
 
 
-def roll_back(job: Job, wanted: str | None, exclude: Source | None) -> Run:
+def roll_back(job: Job, wanted: str | None, exclude: Source | None, candidates: Source | None) -> Run:
     """Publishes a run as it was last published: by default the one before the current."""
     if not (earlier := [wanted] if wanted else publication_order(job.store, all_runs(job.store))[:-1]):
         raise InputError(
@@ -87,4 +90,4 @@ def roll_back(job: Job, wanted: str | None, exclude: Source | None) -> Run:
     run = find_run(job.store, earlier[-1])
     as_published = (run.details.publication or Settings()).model_dump(exclude={"store"}, exclude_unset=True)
     job = replace(job, settings=Settings().changed(as_published).changed(job.settings.given()))
-    return publish_run(job, run, PublishOptions(exclude=exclude, force=True, going_back=True))
+    return publish_run(job, run, PublishOptions(None, exclude, candidates, force=True, going_back=True))

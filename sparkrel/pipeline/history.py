@@ -8,9 +8,10 @@ from typing import NamedTuple
 from sparkrel.config import Settings, flatten_settings
 from sparkrel.errors import InputError, first_line
 from sparkrel.pipeline.job import Job
-from sparkrel.pipeline.read import Inputs
+from sparkrel.pipeline.read import CHECKSUMS, Inputs
 from sparkrel.store.details import Details
 from sparkrel.store.forgetting import erased_ids
+from sparkrel.store.retention import delete_runs
 from sparkrel.store.runs import UNFINISHED, Run, all_runs, now, published_run, record
 from sparkrel.store.tables import RUN_DATA, Store
 
@@ -48,8 +49,8 @@ class History(NamedTuple):
             for name, value in after.items()
             if before[name] != value and not name.startswith(OPERATIONAL)
         ]
-        checksums = zip(inputs._fields, inputs.checksums().model_dump(exclude_unset=True).items(), strict=True)
-        changed += [source for source, (name, checksum) in checksums if getattr(attempt.details, name) != checksum]
+        then, checksums = attempt.details, inputs.checksums()
+        changed += [source for source, name in CHECKSUMS.items() if getattr(then, name) != getattr(checksums, name)]
         if changed:
             raise InputError(
                 f"Run {attempt.run_id!r} exists, and differs in: {', '.join(sorted(changed))}. "
@@ -61,8 +62,12 @@ class History(NamedTuple):
         """A run that nobody can resume leaves no trace until it has a model."""
         source, details = inputs.input, inputs.checksums() | details | Details(warm_start=None)
         run = Run(self.run_id, "running", self.started_at, None, source.name, source.version, job.settings, {}, details)
-        if self.attempt:
+        if self.attempt and self.attempt.details.reviews == details.reviews:
             run = replace(self.attempt, status="running", finished_at=None)
+        elif self.attempt:
+            # Other reviews make another graph, with other ids.
+            delete_runs(job.store, RUN_DATA, [self.run_id])
+            run = replace(run, started_at=self.attempt.started_at)
         elif self.published and _may_start_from(job.store, self.published, run):
             run = run.having(Details(warm_start=self.published.run_id))
         return record(job.store, run) if resumable else run

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 class PublishOptions(NamedTuple):
     queries: Source | None = None
     exclude: Source | None = None
+    candidates: Source | None = None
     force: bool = False
     going_back: bool = False
 
@@ -40,10 +41,12 @@ def replace_tables(job: Job, run: Run, trained: Trained, answers: Answers, publi
     with job.stage("publish"):
         expected = answers.queries * job.settings.predict.top_k if answers.predictions is None else answers.predictions
         job.sizing.expect(expected)
-        tables = _tables(job, trained) | {"predictions": clustered(stamped(store, answers.rows), "subject", expected)}
+        triples = clustered(stamped(store, answers.triples), "subject", expected)
+        predictions = answers.decoder.predictions(triples, "published_at", "first_published_at")
+        tables = _tables(job, trained, answers.decoder) | {"predictions": predictions}
         chosen = job.settings.model_dump(include={"predict", "ranker"})
         run = run.having(Details(publication=Settings(**chosen, store=StoreSettings(**retention.model_dump()))))
-        if options.queries is not None or options.exclude is not None:
+        if any(source is not None for source in (options.queries, options.exclude, options.candidates)):
             run = record(store, save_requests(store, run, requests))
         publish_tables(store, run, tables, turn, retention.retain_hours, runs, options.going_back)
         rows = answers.predictions or store["predictions"].read().count()
@@ -60,9 +63,9 @@ def give_way(job: Job, run: Run, newer: Superseded) -> Run:
     return run if run.status == "published" else record(job.store, run.timed(job.stage.seconds, "superseded"))
 
 
-def _tables(job: Job, trained: Trained) -> dict[str, DataFrame]:
-    decoder = Decoder(trained.graph)
+def _tables(job: Job, trained: Trained, decoder: Decoder) -> dict[str, DataFrame]:
     factors, entities = trained.factors, trained.graph.named.select("id", F.col("key").alias("entity"))
+    entities = trained.graph.with_names(entities, "entity")
     in_order = partial(clustered, key="entity", expected=factors.layout.entities)
     # Broadcast rows are added after the sort, which then moves only the keys.
     if factors.layout.routes_rows:
@@ -71,6 +74,6 @@ def _tables(job: Job, trained: Trained) -> dict[str, DataFrame]:
         entities = factors.beside(job.cluster, in_order(entities))
     return {
         "entity_factors": entities.drop("id"),
-        "relation_factors": decoder.relation_factors(trained.model),
-        "rules": decoder.rules(trained.model),
+        "relation_factors": decoder.relation_factors(),
+        "rules": decoder.rules(),
     }

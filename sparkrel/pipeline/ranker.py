@@ -4,7 +4,7 @@ import logging
 
 from sparkrel.graph.encoded import Graph
 from sparkrel.inference import fitting
-from sparkrel.inference.features import FEATURES
+from sparkrel.inference.features import feature_names
 from sparkrel.inference.scorer import Scorer
 from sparkrel.pipeline.job import Job
 from sparkrel.spark.progress import portion
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def fit_ranker(job: Job, scorer: Scorer, graph: Graph) -> Scorer:
     if not job.settings.ranker.enabled:
         return scorer
-    seed, learner = job.settings.model.seed, scorer.with_model(features=tuple(FEATURES))
+    seed, learner = job.settings.model.seed, scorer.with_model(features=feature_names(scorer.model.fields.any()))
     with job.stage("ranker"):
         with portion(0.55):
             ranker = fitting.fit_ranker(learner, graph, seed)

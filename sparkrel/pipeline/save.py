@@ -16,7 +16,7 @@ from sparkrel.sources.records import whole_number
 from sparkrel.store import lookups, migration
 from sparkrel.store.details import Details
 from sparkrel.store.models import model_tables
-from sparkrel.store.results import Requests, metrics_frame, save_rejects, save_requests
+from sparkrel.store.results import metrics_frame, save_rejects, save_requests
 from sparkrel.store.retention import delete_runs
 from sparkrel.store.runs import Run, record
 
@@ -32,12 +32,11 @@ def save_run(job: Job, run: Run, trained: Trained, metrics: list[Metric], inputs
             record(store, run)
         migration.raise_format(store)
         tables = model_tables(scratch, trained) | {name: rows() for name, rows in _lookups(job, trained).items()}
-        if run.details.attributes:
-            tables["run_literals"] = _literal_digests(trained.graph, inputs.input.literal_rows)
+        if run.details.attributes and inputs.literals is not None:
+            tables["run_literals"] = _literal_digests(trained.graph, inputs.literals)
         store.replace_run(run.run_id, tables | {"metrics": metrics_frame(scratch, metrics)})
-        requests = (rows.links.distinct() if rows else None for rows in (inputs.queries, inputs.exclude))
-        run = save_requests(store, run, Requests(*requests))
-        save_rejects(store, run.run_id, [triples for triples in inputs if triples])
+        run = save_requests(store, run, inputs.requests())
+        save_rejects(store, run.run_id, inputs.triples)
     return run.having(Details(rules=len(model.rules.heads), ranker=ranker, metrics=headline(metrics)))
 
 

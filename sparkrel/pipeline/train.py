@@ -39,8 +39,7 @@ def fit_factors(job: Job, run: Run, graph: Graph, history: History, resumable: b
     curve = [Iteration(loss=loss, held_out_mrr=None if np.isnan(mrr) else mrr, seconds=s) for loss, mrr, s in done]
     details = Details(iterations=len(done), kept_iteration=kept, loss=done[kept - 1].loss, curve=curve)
     details |= Details(factor_bits=layout.bits, warm_start=run.details.warm_start if start.change else None)
-    latent_only, link_slices = not job.settings.ranker.enabled, 2 * graph.shape.link_predicates
-    scoring_model = ScoringModel.of_factors(model, state.relations, link_slices, latent_only)
+    scoring_model = ScoringModel.of_factors(model, state.relations, graph.shape, not job.settings.ranker.enabled)
     return run.having(details), Trained.of(graph, state.factors, scoring_model)
 
 

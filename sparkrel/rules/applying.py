@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkrel.graph.adjacency import Adjacency, group_in, is_known
+from sparkrel.graph.adjacency import INT32_MAX, Adjacency, group_in, is_known
 from sparkrel.numeric.arrays import Array, kernel, lower_bound, offer, row_of, spans
 from sparkrel.numeric.int_map import IntMap, clear, enter, new_int_map
 from sparkrel.rules.ruleset import RuleIndex
@@ -19,6 +19,7 @@ SUMMARY = (
 )
 PATH, FORWARD, BACKWARD, PATH_COUNT, PATH_CHANCE = 0, 3, 6, 9, 10
 REACHED = 32_768
+REASONS = 3
 
 
 class RuleSupport(NamedTuple):
@@ -28,7 +29,7 @@ class RuleSupport(NamedTuple):
     summary: Array
     """By family: the two best confidences, and Π (1 − confidence). Then confidence-weighted path counts."""
     reasons: Array
-    """The best rule, or -1, and the stops of one of its paths."""
+    """Up to REASONS rows of a rule, or -1, and the stops of one of its paths or else its body's constant."""
 
 
 def needed_entities(graph: Adjacency, index: RuleIndex, entities: Array, slices: Array) -> Array:
@@ -48,9 +49,12 @@ def apply_rules(
     `known` marks queries about a fact that the graph has. Their rules count one case less, as it may be that fact.
     """
     shape = (len(entities), proposed.shape[1] + extra)
-    support = RuleSupport(np.full(shape, -1), np.zeros((*shape, len(SUMMARY)), np.float32), np.full((*shape, 3), -1))
-    scratch = RuleSupport(
-        np.empty(REACHED, np.int64), np.empty((REACHED, len(SUMMARY)), np.float32), np.empty((REACHED, 3), np.int64)
+    id_type = graph.neighbours.dtype if graph.ids[-1] <= INT32_MAX else np.int64
+    support, scratch = (
+        RuleSupport(
+            np.full(size, -1), np.zeros((*size, len(SUMMARY)), np.float32), np.full((*size, REASONS, 3), -1, id_type)
+        )
+        for size in (shape, (REACHED,))
     )
     heap = np.empty(extra, np.float32), np.empty(extra, np.int64)
     _apply(graph, index, entities, slices, proposed, known, new_paths(), new_int_map(REACHED), scratch, *heap, support)
@@ -82,18 +86,44 @@ def _reach(reached: IntMap, notes: RuleSupport, entity: int) -> int:
             notes.summary[place, column] = 0
         notes.summary[place, PATH + 2] = notes.summary[place, FORWARD + 2] = notes.summary[place, BACKWARD + 2] = 1
         # While a query is under way, `ids` holds the last rule that reached each entity.
-        notes.ids[place] = notes.reasons[place, 0] = -1
+        notes.ids[place] = -1
+        for slot in range(REASONS):
+            notes.reasons[place, slot, 0] = -1
     return place
 
 
 @kernel
-def _note(notes: RuleSupport, place: int, family: int, rule: int, confidence: float, first: int, second: int) -> None:
+def _cite(index: RuleIndex, reasons: Array, rule: int, first: int, second: int) -> None:
+    """Keeps the reasons of highest priority, and only one of those that pass through the same entities.
+
+    Path rules come first, from the best down. The first that is well supported keeps its place whatever follows.
+    """
+    priorities, slot, best = index.priorities, REASONS - 1, reasons[0, 0]
+    if reasons[slot, 0] >= 0 and priorities[rule] <= priorities[reasons[slot, 0]]:
+        return
+    pinned = int(0 <= best < index.path_starts[-1] and priorities[best] > 1)
+    for other in range(REASONS):
+        if reasons[other, 0] < 0 or (reasons[other, 1] == first and reasons[other, 2] == second):
+            slot = other
+            break
+    if slot < pinned or (reasons[slot, 0] >= 0 and priorities[rule] <= priorities[reasons[slot, 0]]):
+        return
+    while slot > pinned and priorities[rule] > priorities[reasons[slot - 1, 0]]:
+        for i in range(3):
+            reasons[slot, i] = reasons[slot - 1, i]
+        slot -= 1
+    reasons[slot, 0], reasons[slot, 1], reasons[slot, 2] = rule, first, second
+
+
+@kernel
+def _note(
+    index: RuleIndex, notes: RuleSupport, place: int, family: int, rule: int, known: bool, first: int, second: int
+) -> None:
     if place < 0 or notes.ids[place] == rule:
         return
     notes.ids[place] = rule
-    summary = notes.summary[place]
-    if confidence > max(summary[PATH], summary[FORWARD], summary[BACKWARD]):
-        notes.reasons[place, 0], notes.reasons[place, 1], notes.reasons[place, 2] = rule, first, second
+    _cite(index, notes.reasons[place], rule, first, second)
+    summary, confidence = notes.summary[place], _confidence(index, rule, known)
     summary[family + 1] = max(summary[family + 1], min(summary[family], confidence))
     summary[family] = max(summary[family], confidence)
     summary[family + 2] = max(summary[family + 2] * (1 - confidence), 1e-20)
@@ -125,7 +155,7 @@ def _apply_paths(
         for path in range(count):
             place = -1 if paths[path].end == UNSEEN else _reach(reached, notes, paths[path].end)
             if place >= 0:
-                _note(notes, place, PATH, rule, confidence, paths[path].first, paths[path].second)
+                _note(index, notes, place, PATH, rule, known, paths[path].first, paths[path].second)
                 notes.summary[place, PATH_COUNT] += confidence
                 notes.summary[place, PATH_CHANCE] += confidence * paths[path].chance
 
@@ -145,15 +175,16 @@ def _apply_constants(
             while low < high and index.body_constants[low] == graph.neighbours[edge] and steps < QUERY_STEPS:
                 rule = index.by_body[low]
                 place = _reach(reached, notes, index.head_constants[rule])
-                _note(notes, place, FORWARD, rule, _confidence(index, rule, known), -1, -1)
+                _note(index, notes, place, FORWARD, rule, known, index.body_constants[low], -1)
                 low, steps = low + 1, steps + 1
     low, high = _backward_range(index, entity, k)
     for rule in range(low, high):
-        group = group_in(graph, row_of(graph.ids, index.rules.constants[rule, 1]), index.rules.bodies[rule, 0] ^ 1)
+        constant = index.rules.constants[rule, 1]
+        group = group_in(graph, row_of(graph.ids, constant), index.rules.bodies[rule, 0] ^ 1)
         if group >= 0 and graph.counts[group] <= 4 * MAX_FAN_OUT:
-            confidence = _confidence(index, rule, known)
             for edge in range(graph.edge_starts[group], graph.edge_starts[group + 1]):
-                _note(notes, _reach(reached, notes, graph.neighbours[edge]), BACKWARD, rule, confidence, -1, -1)
+                place = _reach(reached, notes, graph.neighbours[edge])
+                _note(index, notes, place, BACKWARD, rule, known, constant, -1)
 
 
 @kernel
@@ -161,8 +192,10 @@ def _keep(reached: IntMap, notes: RuleSupport, place: int, support: RuleSupport,
     support.ids[query, column] = reached.keys[place]
     for i in range(len(SUMMARY)):
         support.summary[query, column, i] = notes.summary[place, i]
-    for i in range(3):
-        support.reasons[query, column, i] = notes.reasons[place, i] if notes.reasons[place, 0] >= 0 else -1
+    for slot in range(REASONS):
+        if notes.reasons[place, slot, 0] >= 0:
+            for i in range(3):
+                support.reasons[query, column, slot, i] = notes.reasons[place, slot, i]
 
 
 @kernel

@@ -10,6 +10,8 @@ MAX_LENGTH = 3
 MIN_SUPPORT = 2
 # Added to the body's count, so that two cases out of two are not a certainty.
 SMOOTHING = 5
+# A rule that held no more often than this is the last to be given as a reason.
+HANDFUL = 5
 
 
 class Rules(NamedTuple):
@@ -47,6 +49,11 @@ class Rules(NamedTuple):
         return Rules(*(column[rows] for column in self))
 
     @property
+    def cases(self) -> Array:
+        """How often each body was counted."""
+        return np.maximum(np.round(self.support / self.confidence) - SMOOTHING, self.support).astype(np.int64)
+
+    @property
     def longest(self) -> int:
         return int((self.bodies >= 0).sum(axis=1).max(initial=0))
 
@@ -62,6 +69,8 @@ class RuleIndex(NamedTuple):
     body_slices: Array
     body_constants: Array
     head_constants: Array
+    priorities: Array
+    """As reasons. They are above 1 for the rules that rest on more than a handful of cases."""
 
     @classmethod
     def of(cls, rules: Rules, slices: int) -> "RuleIndex":
@@ -76,4 +85,5 @@ class RuleIndex(NamedTuple):
             rules.bodies[by_body, 0],
             rules.constants[by_body, 1],
             rules.constants[:, 0].copy(),
+            rules.confidence + (rules.support > HANDFUL),
         )

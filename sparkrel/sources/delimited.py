@@ -121,7 +121,7 @@ def _read(files: Mapping[HadoopPath, str], sample: Rows, dialect: Dialect, optio
         if is_sparql
         else read_fields(files, separator, width)
     )
-    rows = rows.where(~text.isin(list(dialect.skipped)) & ~_is_remark(width))
+    rows = rows.where(~text.isin(list(dialect.skipped)) & ~is_remark(width))
     overflow = F.concat_ws("", F.slice("fields", width + 1, 2**30)) != ""
     misshapen = F.when((size <= max(places.used)) | overflow, F.format_string(f"it has %d fields, not {width}", size))
     rows = rows.withColumn("problem", F.coalesce("problem", misshapen))
@@ -140,7 +140,7 @@ def _read(files: Mapping[HadoopPath, str], sample: Rows, dialect: Dialect, optio
     )
 
 
-def _is_remark(width: int) -> Column:
+def is_remark(width: int) -> Column:
     """A comment or a ruled line. A key such as a hashtag may start with #, in a row as wide as the others."""
     text = F.col("text")
     remark = text.rlike(f"{COMMENT}|{RULED_LINE}") | (text.startswith("#") & (F.size("fields") != width))

@@ -53,6 +53,8 @@ class Triples:
     rejected: int
     checksum: str
     """Of the good rows, in any order."""
+    negated: DataFrame | None
+    """The triples between entities that the source marks as false."""
 
     @property
     def links(self) -> DataFrame:
@@ -115,7 +117,8 @@ def read_triples(cluster: Cluster, source: Source, options: ReadOptions) -> Trip
     rejects = rows.where(bad).select(F.regexp_replace("file", "://[^/]*:[^/]*@", "://").alias("file"), *ORIGIN[1:])
     # The test for bad rows reads every column, which later scans needn't do if there are none.
     kept = (rows.where(good) if rejected or negated else rows).select(*TRIPLE)
-    return Triples(name, version, is_rdf, kept, rejects, count, literals, rejected, f"{count}:{checksum}")
+    false = rows.where(~bad & F.col(NEGATED) & (F.col("object_kind") == "entity")).select(*KEYS) if negated else None
+    return Triples(name, version, is_rdf, kept, rejects, count, literals, rejected, f"{count}:{checksum}", false)
 
 
 def describe(source: Source) -> str:

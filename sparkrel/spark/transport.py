@@ -24,6 +24,7 @@ from pyspark import RDD, SparkContext, StorageLevel, inheritable_thread_target
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
 from sparkrel.numeric.arrays import Columns, group_by, parts_needed, select, windows
 from sparkrel.spark.broadcasts import Broadcast, is_local
@@ -259,6 +260,14 @@ def columns_of(
     as_bytes = context._jvm.org.apache.spark.sql.Encoders.BINARY()  # type: ignore[union-attr]
     payloads = getattr(frame.mapInArrow(pack, "payload binary")._jdf, "as")(as_bytes)
     return RDD(payloads.javaRDD(), context, CPickleSerializer())
+
+
+def map_batches(frame: DataFrame, work: Callable[[pa.RecordBatch], pa.RecordBatch], schema: StructType) -> DataFrame:
+    def each(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        tune_worker()
+        return map(work, batches)
+
+    return frame.mapInArrow(each, schema)
 
 
 def collect_columns(frame: DataFrame) -> list[Columns]:

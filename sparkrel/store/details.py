@@ -28,11 +28,14 @@ class Verdict(Record):
 
 class Details(Record):
     checksum: str | None = None
-    """Of the input. The next four are those of the other sources."""
+    """Of the input. The next seven are those of the other sources, and of the reviews."""
     valid: str | None = None
     test: str | None = None
     asked: str | None = None
     exclude: str | None = None
+    labels: str | None = None
+    candidates: str | None = None
+    reviews: str | None = None
     requests: Sequence[str] = ()
     """The kinds of rows that the run has in `run_requests`."""
     rank: int = 0
@@ -43,6 +46,8 @@ class Details(Record):
     entities: int = 0
     predicates: int = 0
     attributes: int = 0
+    names: int = 0
+    reviewed: int = 0
     held_out: int = 0
     literals: int = 0
     rejected_rows: int = 0

@@ -15,7 +15,7 @@ from sparkrel.numeric.arrays import Array
 from sparkrel.spark.transport import Cluster, in_parallel
 from sparkrel.store import erasure
 from sparkrel.store.mentions import strings_of, without_mentions
-from sparkrel.store.models import drop_rules_about
+from sparkrel.store.models import drop_mentions
 from sparkrel.store.runs import all_runs
 from sparkrel.store.tables import DERIVED, FORGETTING, OUTPUT, TABLES, Store, Table
 
@@ -81,7 +81,7 @@ def forget(cluster: Cluster, store: Store, given: DataFrame) -> dict[str, Any]:
 
 def _held_keys(store: Store, outputs: list[Table]) -> DataFrame:
     """key, with repeats. The published tables hold no entity that their run lacks."""
-    tables = [*(store[name] for name in ("run_entities", "triples", "run_requests")), *outputs]
+    tables = [*(store[name] for name in ("run_entities", "triples", "reviews", "run_requests")), *outputs]
     held = [(table.read(), table.is_output) for table in tables if table.exists()]
     empty = store.spark.range(0).select(F.lit("").alias("key"))
     return reduce(DataFrame.union, (rows.select(F.explode(strings_of(rows, kind))) for rows, kind in held), empty)
@@ -118,11 +118,12 @@ def _erase(cluster: Cluster, store: Store, keys: DataFrame, outputs: list[Table]
 
     cited = F.contains("text", "key") | F.contains("problem", "key")
     cleaners: dict[str, Cleaner] = {
-        # A prediction's evidence has every key that its explanation cites.
+        # A prediction's facts have every key that its reasons cite.
         "predictions": lambda rows: without_mentions(rows, shown, False).sortWithinPartitions("subject"),
         "rules": lambda rows: without_mentions(rows, shown, True),
         "entity_factors": lambda rows: rows.join(F.broadcast(keys), F.col("entity") == F.col("key"), "anti"),
         "triples": partial(without_forgotten, store),
+        "reviews": partial(without_forgotten, store),
         "run_requests": partial(without_forgotten, store),
         "rejects": lambda rows: rows.join(F.broadcast(keys), cited, "anti"),
         "run_checkpoints": lambda rows: rows.limit(0),
@@ -132,15 +133,20 @@ def _erase(cluster: Cluster, store: Store, keys: DataFrame, outputs: list[Table]
         ids = F.broadcast(erased.select("run_id", "id").distinct())
         for run in all_runs(store):
             if own := ids.where(F.col("run_id") == run.run_id).select("id").collect():
-                drop_rules_about(cluster, store, run, np.ravel(own))
+                drop_mentions(cluster, store, run, np.ravel(own))
         cleaners["run_triples"] = partial(_unlinked, ids=ids, ends="so")
         cleaners["run_literals"] = partial(_unlinked, ids=ids, ends="s")
         # A run builds these again from what is left.
         cleaners |= dict.fromkeys(DERIVED, lambda rows: rows.join(ids, "run_id", "anti"))
     work = [(store[name], clean) for name, clean in cleaners.items() if store[name].exists()]
-    work += [(table, partial(without_mentions, keys=shown, explanations=True, is_output=True)) for table in outputs]
+    is_named = erased is not None and store["run_names"].exists()
+    # An output may have an entity by its name alone.
+    names = shown.union(store["run_names"].read().join(ids, ["run_id", "id"]).select("name")) if is_named else shown
+    work += [(table, partial(without_mentions, keys=names, explanations=True, is_output=True)) for table in outputs]
     in_parallel(partial(_clean, table, clean) for table, clean in work)
-    # Last comes `run_entities`: a repeated call needs its keys to find the ids.
+    # These come last: a repeated call needs their names to clean the outputs, and their keys to find the ids.
+    if is_named:
+        _clean(store["run_names"], lambda rows: rows.join(ids, ["run_id", "id"], "anti"))
     if erased is not None:
         erasure.replace_without_history(store["run_entities"], partial(_blanked, ids=ids))
     if left := _held_keys(store, outputs).join(F.broadcast(keys), "key").head():

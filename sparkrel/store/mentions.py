@@ -12,10 +12,15 @@ from sparkrel.spark.filesystem import quoted
 # The strings in these columns are no entities, even if one is spelt like them.
 NOT_ENTITIES = ("run_id", "predicate", "predicates")
 # These hold no entities in the store's own tables. In an --output, SQL may have named any column so.
-LABELS = (*NOT_ENTITIES, "predicted", "object_kind", "flag", "kind", "datatype", "language")
+LABELS = (
+    *(*NOT_ENTITIES, "predicted", "object_kind", "flag", "kind", "datatype", "language", "verdict"),
+    *("subject_name", "object_name", "entity_name"),
+)
 # What stands before and after a key in a rule or an explanation.
 AROUND_KEYS = (("(", ", "), (", ", ")"), ("\0", " resembles "), (" resembles ", ", and "), ("its subclass ", ", by "))
 EXPLANATION = " ← | resembles |^its subclass "
+# A reason's sentence has a space or a comma after each key or name.
+SENTENCE = r" such cases\)$| resembles .*, and "
 
 
 def strings_of(rows: DataFrame, is_output: bool) -> Column:
@@ -47,11 +52,14 @@ def without_mentions(rows: DataFrame, keys: DataFrame, explanations: bool, is_ou
     strings = F.explode(strings_of(rows, is_output))
     naming = F.broadcast(keys.select("key"))
     if explanations:
-        texts = rows.select(strings.alias("text")).where(F.col("text").rlike(EXPLANATION)).distinct()
+        texts = rows.select(strings.alias("text")).where(F.col("text").rlike(f"{EXPLANATION}|{SENTENCE}")).distinct()
         text = F.concat(F.lit("\0"), "text")
         cites = reduce(
             or_, (text.contains(F.concat(F.lit(before), "key", F.lit(after))) for before, after in AROUND_KEYS)
         )
+        spaced = F.concat(F.lit(" "), "text", F.lit(" "))
+        words = (spaced.contains(F.concat(F.lit(" "), "key", F.lit(after))) for after in " ,")
+        cites |= F.col("text").rlike(SENTENCE) & reduce(or_, words)
         naming = naming.union(texts.join(naming, F.col("text").contains(F.col("key")) & cites, "semi"))
     # Equal rows share their fate, so a digest of a row's strings can stand for it.
     digest = F.sha2(F.to_json(strings_of(rows, is_output)), 256)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkrel.inference.calibration import CALIBRATED_RANKS, Calibration, Cases, Reliability
+from sparkrel.inference.decode import PREDICTIONS
 from sparkrel.inference.scoring_model import ScoringModel
 from sparkrel.numeric.arrays import Array
-from sparkrel.store.tables import FORMAT_VERSION, OWNER, Store
+from sparkrel.store.tables import FORMAT_VERSION, OWNER, Store, Table
 
 if TYPE_CHECKING:
     from sparkrel.store.runs import Run
@@ -60,8 +62,15 @@ def upgraded_model(model: ScoringModel) -> ScoringModel:
 
 
 def upgraded_predictions(rows: DataFrame) -> DataFrame:
-    lacking = "first_published_at" not in rows.columns
-    return rows.withColumn("first_published_at", F.col("published_at")) if lacking else rows
+    blanks = {field.name: F.lit(None).cast(field.dataType) for field in from_arrow_schema(PREDICTIONS)}
+    later = blanks | {"first_published_at": F.col("published_at")}
+    return rows.withColumns({name: column for name, column in later.items() if name not in rows.columns})
+
+
+def upgrade_view(view: Table, query: str) -> None:
+    """Unlike a new view, an altered one keeps its grants."""
+    if "reasons" not in view.read().columns:
+        view.spark.sql(f"ALTER VIEW {view.identifier} AS {query}")
 
 
 def published_in_order(runs: "list[Run]") -> list[str]:

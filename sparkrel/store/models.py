@@ -15,9 +15,11 @@ from sparkrel.engine.factors import Factors
 from sparkrel.engine.layout import choose_model
 from sparkrel.errors import InputError
 from sparkrel.graph.encoded import Graph, Shape
+from sparkrel.graph.names import fields_of
 from sparkrel.graph.statistics import Statistics
 from sparkrel.inference.calibration import Calibration, Reliability
 from sparkrel.inference.features import FEATURES
+from sparkrel.inference.feedback import Feedback
 from sparkrel.inference.network import Network
 from sparkrel.inference.scoring_model import Pilot, ScoringModel
 from sparkrel.inference.trained import Trained
@@ -52,6 +54,7 @@ def model_tables(cluster: Cluster, trained: Trained) -> dict[str, DataFrame]:
         **_named("rules", model.rules),
         **_named("ranker", model.ranker),
         **_named("pilot", model.pilot),
+        **_named("feedback", model.feedback),
     }
     if calibration := model.calibration:
         arrays |= _named("calibration", calibration.network) | _named("reliability", calibration.reliability)
@@ -60,7 +63,7 @@ def model_tables(cluster: Cluster, trained: Trained) -> dict[str, DataFrame]:
         "run_entities": trained.factors.beside(cluster, graph.entities),
         "run_triples": graph.triples,
         "run_arrays": _chunks(cluster, arrays),
-    }
+    } | ({} if graph.names is None else {"run_names": graph.names})
 
 
 def load_shape(store: Store, run: Run) -> Shape:
@@ -78,6 +81,7 @@ def load_model(cluster: Cluster, store: Store, run: Run) -> tuple[Graph, Scoring
         model_of(run, shape),
         arrays["relations"],
         2 * shape.link_predicates,
+        fields_of(shape),
         _rebuilt(arrays, "statistics", Statistics),
         _rebuilt(arrays, "rules", Rules),
         not run.settings.ranker.enabled,
@@ -85,6 +89,7 @@ def load_model(cluster: Cluster, store: Store, run: Run) -> tuple[Graph, Scoring
         network and Calibration(network, float(arrays["still_unseen"]), _rebuilt(arrays, "reliability", Reliability)),
         tuple(json.loads(bytes(arrays.get("features", b"[]")))),
         _rebuilt(arrays, "pilot", Pilot),
+        _rebuilt(arrays, "feedback", Feedback),
     )
     if unknown := sorted(set((model := migration.upgraded_model(model)).features) - FEATURES.keys()):
         raise InputError(
@@ -96,20 +101,24 @@ def load_model(cluster: Cluster, store: Store, run: Run) -> tuple[Graph, Scoring
 
 def stored_graph(cluster: Cluster, store: Store, run: Run, shape: Shape) -> Graph:
     entities, triples = (store[name].read_run(run.run_id) for name in ("run_entities", "run_triples"))
-    return Graph(cluster, shape, entities, triples, evidence=run.evidence)
+    names = store["run_names"].read_run(run.run_id) if run.details.names else None
+    return Graph(cluster, shape, entities, triples, evidence=run.evidence, names=names)
 
 
 def stored_literals(store: Store, run: Run) -> DataFrame | None:
-    """As `literal_digests` gives them."""
+    """s, p, and a hash of each literal as `value`."""
     return store["run_literals"].read_run(run.run_id) if store["run_literals"].exists() else None
 
 
-def drop_rules_about(cluster: Cluster, store: Store, run: Run, entities: Array) -> None:
+def drop_mentions(cluster: Cluster, store: Store, run: Run, entities: Array) -> None:
+    """The run's rules and reviewed triples that name these ids."""
     arrays = _arrays(store["run_arrays"].read_run(run.run_id)) if store["run_arrays"].exists() else {}
     if arrays:
         rules = _rebuilt(arrays, "rules", Rules)
-        others = rules.take(~np.isin(rules.constants, entities).any(axis=1))
-        store["run_arrays"].replace_run(run.run_id, _chunks(cluster, arrays | _named("rules", others)))
+        arrays |= _named("rules", rules.take(~np.isin(rules.constants, entities).any(axis=1)))
+        if feedback := _rebuilt(arrays, "feedback", Feedback):
+            arrays |= _named("feedback", feedback.without(entities))
+        store["run_arrays"].replace_run(run.run_id, _chunks(cluster, arrays))
 
 
 def save_checkpoint(cluster: Cluster, store: Store, run: Run, factors: Factors, arrays: Mapping[str, Array]) -> None:

@@ -29,7 +29,8 @@ TURN = "sparkrel.turn"
 EARLIER = "sparkrel.earlier"
 FILE_ROWS = 500_000
 PREDICTED_TRIPLES = """
-    SELECT subject, predicate, object, probability, score, explanation, evidence, run_id, published_at
+    SELECT subject, predicate, object, probability, score, explanation, evidence, run_id, published_at,
+           subject_name, object_name, reasons
     FROM (SELECT *, row_number() OVER (PARTITION BY subject, predicate, object
                                        ORDER BY probability DESC, score DESC, predicted) AS place
           FROM {predictions} WHERE flag IS NULL)
@@ -55,10 +56,14 @@ def save_rejects(store: Store, run_id: str, sources: Sequence[Triples]) -> None:
 
 
 class Requests(NamedTuple):
-    """The queries to publish answers for, if not the default ones, and the triples never to predict."""
+    """The queries to publish answers for, if not the default ones, the triples never to predict, and the candidates.
+
+    All have the columns of a triple. A candidate is a subject, perhaps with a predicate.
+    """
 
     asked: DataFrame | None
     exclude: DataFrame | None
+    candidates: DataFrame | None
 
 
 def save_requests(store: Store, run: Run, requests: Requests) -> Run:
@@ -137,5 +142,6 @@ def publish_tables(
         in_parallel(partial(replace, name) for name in PUBLISHED[:-1])
     replace(PUBLISHED[-1])
     if isinstance(store.root, str):
-        view = PREDICTED_TRIPLES.format(predictions=store["predictions"].identifier)
-        store.spark.sql(f"CREATE VIEW IF NOT EXISTS {store['predicted_triples'].identifier} AS {view}")
+        view, query = store["predicted_triples"], PREDICTED_TRIPLES.format(predictions=store["predictions"].identifier)
+        store.spark.sql(f"CREATE VIEW IF NOT EXISTS {view.identifier} AS {query}")
+        migration.upgrade_view(view, query)

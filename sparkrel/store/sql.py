@@ -5,6 +5,7 @@ from pyspark.sql import DataFrame
 
 from sparkrel.errors import InputError, first_line
 from sparkrel.spark import handles
+from sparkrel.store.migration import upgraded_predictions
 from sparkrel.store.results import PREDICTED_TRIPLES
 from sparkrel.store.tables import TABLES, Store
 
@@ -24,9 +25,8 @@ def run_query(store: Store, text: str) -> DataFrame:
         if name in text.lower():
             spark.table(store[name].identifier).createOrReplaceTempView(name)
     if "predicted_triples" in text.lower() and "predictions" in present:
-        spark.sql(PREDICTED_TRIPLES.format(predictions=store["predictions"].identifier)).createOrReplaceTempView(
-            "predicted_triples"
-        )
+        upgraded_predictions(spark.table(store["predictions"].identifier)).createOrReplaceTempView("predictions")
+        spark.sql(PREDICTED_TRIPLES.format(predictions="predictions")).createOrReplaceTempView("predicted_triples")
     try:
         return spark.sql(text)
     except PySparkException as error:

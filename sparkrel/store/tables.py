@@ -4,7 +4,7 @@ import random
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike, fspath
@@ -49,8 +49,11 @@ RUN_PROPERTIES = {"run_triples": {"delta.dataSkippingNumIndexedCols": "0"}}
 
 PUBLISHED = ("entity_factors", "relation_factors", "rules", "predictions")
 DERIVED = ("run_adjacency", "run_index")
-RUN_DATA = ("run_entities", "run_triples", "run_literals", "run_arrays", "run_requests", "run_checkpoints", *DERIVED)
-TABLES = ("triples", "rejects", "runs", "metrics", "forgotten", *PUBLISHED, *RUN_DATA)
+RUN_DATA = (
+    *("run_entities", "run_names", "run_triples", "run_literals", "run_arrays", "run_requests", "run_checkpoints"),
+    *DERIVED,
+)
+TABLES = ("triples", "reviews", "rejects", "runs", "metrics", "forgotten", *PUBLISHED, *RUN_DATA)
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,21 @@ class Table:
         self._commit(
             lambda: rows.writeTo(self.identifier).append() if self.exists() else self._create(self._creator(rows))
         )
+
+    def merge(self, rows: DataFrame, keys: Sequence[str], value: str) -> None:
+        """Replaces the rows with the same keys, in one commit. A row whose `value` is NULL deletes them."""
+        rows.createTempView(view := f"sparkrel_{uuid.uuid4().hex}")
+        statement = f"""
+            MERGE INTO {self.identifier} t USING {view} s ON {" AND ".join(f"t.{key} = s.{key}" for key in keys)}
+            WHEN MATCHED AND s.{value} IS NULL THEN DELETE
+            WHEN MATCHED THEN UPDATE SET {", ".join(f"{name} = s.{name}" for name in rows.columns)}
+            WHEN NOT MATCHED AND s.{value} IS NOT NULL THEN INSERT ({", ".join(rows.columns)})
+                VALUES ({", ".join(f"s.{name}" for name in rows.columns)})
+        """
+        try:
+            self._commit(lambda: self.spark.sql(statement))
+        finally:
+            self.spark.catalog.dropTempView(view)
 
     def replace_run(self, run_id: str, rows: DataFrame, properties: Mapping[str, str] | None = None) -> None:
         """Replaces one run's rows. Each run has a partition, so runs that write at once never conflict."""

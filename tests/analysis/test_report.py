@@ -1,6 +1,6 @@
 from html.parser import HTMLParser
 
-from tests.helpers import MARKUP, command
+from tests.helpers import MARKUP, command, rows_of, triple
 
 
 class Page(HTMLParser):
@@ -24,7 +24,11 @@ def test_the_report_is_one_page_in_which_markup_stays_text(capsys, library, peop
     assert MARKUP in small.text
     assert "script" not in small.tags
     assert [link[:5] for link in full.links] == ["data:"] * 2
-    assert all(text in full.text for text in ("citizenOf(?x, ?y) ←", "held-out answers", "encode"))
-    assert "circle" in full.tags
+    assert all(
+        text in full.text
+        for text in ("citizen of(?x, ?y) ←", "It can be trusted for", "such cases)", "held-out answers", "encode")
+    )
+    assert {"circle", "polygon"} <= full.tags
+    assert f"published {len(set(map(triple, rows_of(people.store / 'predictions')))):,} triples" in full.text
     assert command(capsys, "report", "--store", library, "--output", tmp_path / "small.html")[0] == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["people.html", "small.html"]

@@ -1,9 +1,11 @@
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 import sparkrel
 from sparkrel.numeric.arrays import unit
-from tests.helpers import ROUTED, command, files_of, rows_of
+from tests.helpers import ROUTED, command, files_of, rows_of, triple
 
 
 def test_similar_entities_equal_a_dense_search_and_similar_predicates_share_their_ends(capsys, spark, people, tmp_path):
@@ -16,7 +18,15 @@ def test_similar_entities_equal_a_dense_search_and_similar_predicates_share_thei
         command(capsys, "similar", "--store", people.store, "--output", tmp_path / "near", *flags)[1]["row_count"]
         == 10 * rows.any(axis=1).sum()
     )
+    edges = defaultdict(set)
+    for s, p, o in people.known:
+        edges[s].add((None, p, o))
+        edges[o].add((s, p, None))
     for row in rows_of(tmp_path / "near"):
+        common = edges[row["entity"]] & edges[row["neighbor"]]
+        listed = {tuple(None if key == row["entity"] else key for key in triple(fact)) for fact in row["shared"]}
+        assert listed <= common
+        assert len(listed) == min(3, len(common))
         own = cosines[keys.index(row["entity"])]
         assert (own[keys.index(row["neighbor"])], np.sort(own)[-row["rank"]]) == pytest.approx(
             [row["score"]] * 2, abs=1e-5

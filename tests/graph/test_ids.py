@@ -43,7 +43,7 @@ def test_ids_fall_with_degree_and_depend_on_neither_repeats_nor_budget_nor_parts
     for budget_mb, repeats in ((0, facts[-200:] * 3), (1, [])):
         again = encode(cluster, [(*fact, False) for fact in facts + repeats], budget_mb=budget_mb)
         assert contents(again) == expected
-        assert bool(again._keys) == bool(budget_mb)
+        assert bool(again.keys) == bool(budget_mb)
     lacking = again.with_keys(cluster.spark.createDataFrame([[-1], [None], [2]], "id long").coalesce(1), key="id")
     assert [row.key for row in lacking.collect()] == [None, None, keys[2]]
 

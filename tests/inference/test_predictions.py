@@ -11,6 +11,7 @@ from deltalake import DeltaTable
 
 import sparkrel
 from sparkrel.inference import default_queries
+from sparkrel.inference.features import feature_names
 from sparkrel.store import models
 from sparkrel.store.runs import find_run
 from sparkrel.store.tables import Store
@@ -114,8 +115,38 @@ def test_every_cited_triple_exists_and_satisfies_its_rule(spark, people, predict
     assert "citizenOf(?x, ?y) ← bornIn(?x, ?a), partOf(?a, ?y)" in rules
     odd = frame(spark, [("Paris", "partOf", "?"), ("?", "officialLanguage", "French"), ("France", "bornIn", "?")])
     rows = predictions + [row.asDict(True) for row in sparkrel.predict(people.store, odd, top_k=200).collect()]
+    rows += [row | {"explanation": why["rule"], "evidence": why["facts"]} for row in rows for why in row["reasons"]]
     kinds = {check_evidence(row, people.known, rules) for row in rows}
     assert kinds >= {"path of 1", "path of 2", "path of 3", "constant", "example"}
+
+
+def test_up_to_three_different_reasons_come_paths_first(people, predictions):
+    rules = {(row["rule"], row["confidence"]): row["support"] for row in rows_of(people.store / "rules")}
+    for row in predictions:
+        places = []
+        for reason in row["reasons"]:
+            assert all(key in reason["text"] for fact in reason["facts"] for key in triple(fact)[::2])
+            if " ← " in reason["rule"]:
+                support = rules[reason["rule"], reason["confidence"]]
+                assert f"(held in {support:,} of " in reason["text"]
+                places.append((support <= 5, "?y" not in reason["rule"], -reason["confidence"]))
+        assert places == sorted(places)
+        assert len({reason["text"] for reason in row["reasons"]}) == len(row["reasons"])
+        assert [reason["rule"] for reason in row["reasons"][:1]] in ([row["explanation"]], [])
+    assert max(len(row["reasons"]) for row in predictions) == 3
+
+
+def test_candidates_are_cut_before_the_top_k_and_keep_their_probabilities(spark, people, predictions):
+    best = next(row for row in predictions if query_of(row)[:2] == ("object", "speaks") and row["rank"] == 2)
+    listed = [(best["object"], "speaks"), ("Lyon Labs", "speaks"), ("Nobody", "speaks")]
+    queries = frame(spark, [(best["subject"], p, None) for p in ("speaks", "bornIn")])
+    candidates = spark.createDataFrame(listed, "Entity string, predicate string")
+    rows = sparkrel.predict(people.store, queries, candidates=candidates, top_k=3).collect()
+    assert [(row.rank, row.object) for row in rows if row.predicate == "speaks"] == [
+        (1, best["object"]),
+        (2, "Lyon Labs"),
+    ]
+    assert (len(rows), rows[3].probability) == (5, pytest.approx(best["probability"], abs=0.005))
 
 
 def test_predict_answers_every_kind_of_query_and_leaves_the_store_alone(spark, people):
@@ -238,7 +269,7 @@ def test_a_run_held_as_a_large_one_stores_its_adjacency_and_index_and_forget_dro
 
 def test_a_ranker_reads_its_features_by_name_and_one_that_is_unknown_is_refused(spark, people, cluster, monkeypatch):
     store = Store.at(spark, people.store)
-    run, trained_with = find_run(store, None), tuple(models.FEATURES)
+    run, trained_with = find_run(store, None), feature_names(False)
     monkeypatch.setattr(models, "FEATURES", dict.fromkeys(("new", *reversed(trained_with))))
     assert models.load_model(cluster, store, run)[1].features == trained_with
     monkeypatch.delitem(models.FEATURES, "latent")

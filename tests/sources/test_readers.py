@@ -14,7 +14,7 @@ from sparkrel import InputError
 from sparkrel.config import InputSettings
 from sparkrel.graph.ids import count_predicates
 from sparkrel.sources.columns import ReadOptions
-from sparkrel.sources.keys import read_keys
+from sparkrel.sources.entities import read_keys, read_labels
 from sparkrel.sources.lines import MAX_LINE_BYTES
 from sparkrel.sources.reader import read_triples
 from sparkrel.spark.tuning import WORKING, sql_settings
@@ -291,3 +291,24 @@ def test_ingest_replaces_nothing_unasked_and_keeps_allowed_rejects(spark, tmp_pa
     assert sparkrel.ingest(more, store, append=True).summary["added"] == 1
     sparkrel.ingest(more, store, overwrite=True)
     assert sorted(map(triple, rows_of(store / "triples"))) == [CLEAN[0], ("new", "is", "new")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain.tsv", '007\tBond, James\ta "spy"\n\nq\tQ\n'),
+        ("titled.csv", 'Cast\r\nDescription;ID;Label\r\n"a ""spy""";007;Bond, James\r\n;;\r\n;q;Q\r\n'),
+        (
+            "rows.jsonl",
+            '{"entity": "007", "name": "Bond, James", "description": "a \\"spy\\""}\n{"entity": "q", "name": "Q"}',
+        ),
+    ],
+)
+def test_labels_are_read_as_people_save_them(cluster, tmp_path, name, content):
+    rows = read_labels(cluster, write(tmp_path, name, content)).rows.collect()
+    assert sorted(map(tuple, rows)) == [("007", "Bond, James", 'a "spy"'), ("q", "Q", None)]
+
+
+def test_triples_are_not_taken_for_labels(cluster, tmp_path):
+    with pytest.raises(InputError, match="second column is always 'called'"):
+        read_labels(cluster, write(tmp_path, "names.tsv", "".join(f"e{n}\tcalled\tE{n}\n" for n in range(4))))

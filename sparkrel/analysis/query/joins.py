@@ -18,7 +18,7 @@ from sparkrel.inference.answers import best_answers, rate, wanted_slices
 from sparkrel.inference.candidates import LATENT_DEPTH
 from sparkrel.inference.decode import MAX_BELIEF, belief
 from sparkrel.inference.default_queries import default_queries
-from sparkrel.inference.trained import Trained, full_scorer
+from sparkrel.inference.trained import Restrictions, Trained, full_scorer
 from sparkrel.pipeline.job import Job
 from sparkrel.spark.transport import columns_of, one_row
 
@@ -29,7 +29,7 @@ MAX_ANSWERS = 1_000_000
 MIN_BELIEF = 1e-4
 
 
-def answer_pattern(job: Job, trained: Trained, query: Query, excluded: DataFrame | None) -> DataFrame:
+def answer_pattern(job: Job, trained: Trained, query: Query, restrictions: Restrictions) -> DataFrame:
     """The selected variables, rank, probability, and the predicted triples that the best binding `assumed`."""
     graph, pending = trained.graph, list(query.patterns)
     terms = list(dict.fromkeys(end for pattern in pending for end in (pattern.subject, pattern.object)))
@@ -38,7 +38,7 @@ def answer_pattern(job: Job, trained: Trained, query: Query, excluded: DataFrame
     numbers = {pattern: _predicate_number(graph, pattern.predicate) for pattern in pending}
     start = {column[term]: F.lit(id_).cast("long") for term, id_ in constants.items()}
     start |= {"belief": F.lit(1.0), "assumed": F.array().cast("array<struct<s:long,p:int,o:long>>")}
-    bindings, facts = one_row(job.cluster.spark, **start), _Facts(job, trained, excluded)
+    bindings, facts = one_row(job.cluster.spark, **start), _Facts(job, trained, restrictions)
 
     def urgency(pattern: Pattern) -> tuple[int, int]:
         """Checks come before steps, and a step from a variable before one that would multiply the bindings."""
@@ -53,16 +53,22 @@ def answer_pattern(job: Job, trained: Trained, query: Query, excluded: DataFrame
 
 
 class _Facts:
-    def __init__(self, job: Job, trained: Trained, excluded: DataFrame | None) -> None:
-        self._graph, self._scorer = trained.graph, full_scorer(trained, job.settings, excluded)
+    def __init__(self, job: Job, trained: Trained, restrictions: Restrictions) -> None:
+        self._graph, self._scorer = trained.graph, full_scorer(trained, job.settings, restrictions)
         self._settings, self._belief = job.settings.predict, belief(trained.model)
         self._budget = self._settings.query_budget(self._graph.shape.links)
         self._sizing = job.sizing
-        self._excluded = None if excluded is None else self._graph.encode(excluded).select("s", "p", "o")
+        self._excluded, confirmed = (
+            None if triples is None else self._graph.encode(triples).select("s", "p", "o").dropna()
+            for triples in (restrictions.excluded, restrictions.confirmed)
+        )
+        self._known = self._graph.triples.select("s", "p", "o")
+        if confirmed is not None:
+            self._known = self._known.union(self._graph.lacking(confirmed.distinct()))
 
     def extend(self, bindings: DataFrame, subject: str, p: int, target: str) -> DataFrame:
         bound = {end: name for end, name in (("s", subject), ("o", target)) if name in bindings.columns}
-        known = self._graph.triples.where(F.col("p") == p).select("s", "o", F.lit(1.0).alias("chance"))
+        known = self._known.where(F.col("p") == p).select("s", "o", F.lit(1.0).alias("chance"))
         facts = self._graph.cluster.persist(known.union(self._likely(bindings, bound, p)))
         facts = facts.where("s = o") if subject == target else facts
         left = bindings.withColumns({end: F.col(name) for end, name in bound.items()})
@@ -144,7 +150,8 @@ def _combined(graph: Graph, bindings: DataFrame, selected: dict[str, str]) -> Da
         answers.drop("assumed").join(assumed, "rank", "left"), **{f"key_{name}": name for name in selected.values()}
     )
     named = (F.col(f"key_{name}").alias(variable) for variable, name in selected.items())
-    return answers.select(*named, "rank", "probability", F.coalesce("assumed", F.array()).alias("assumed"))
+    answers = answers.select(*named, "rank", "probability", F.coalesce("assumed", F.array()).alias("assumed"))
+    return graph.with_names(answers, *(name for name in selected if f"{name}_name" not in selected))
 
 
 def _meanings(name: str) -> str:

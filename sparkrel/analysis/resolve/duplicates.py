@@ -76,7 +76,8 @@ def _named(graph: Graph, matches: DataFrame) -> DataFrame:
         *details,
     )
     names = graph.cluster.persist(pairs).groupBy("root").agg(F.min("entity").alias("cluster"))
-    return pairs.join(names, "root").select("entity", "duplicate", "score", "cluster", *details)
+    pairs = pairs.join(names, "root").select("entity", "duplicate", "score", "cluster", *details)
+    return graph.with_names(pairs, "entity", "duplicate")
 
 
 def _score(job: Job, run: StoredRun, members: DataFrame) -> RDD:

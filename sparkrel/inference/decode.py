@@ -12,7 +12,7 @@ from pyspark.sql.types import StructType
 
 from sparkrel.graph.encoded import Graph, constant_list, joinable, triple_ends
 from sparkrel.inference.scoring_model import ScoringModel
-from sparkrel.inference.sentences import ENTITIES, FACT, REASON, Predicates, explain, write_rules
+from sparkrel.inference.sentences import ENTITIES, FACT, PROSE, REASON, Predicates, explain, write_rules
 from sparkrel.numeric.arrays import parts_needed, windows
 from sparkrel.rules.ruleset import Rules
 from sparkrel.spark.transport import lists, map_batches
@@ -90,10 +90,9 @@ class Decoder:
 
         def decode(batch: pa.RecordBatch) -> pa.RecordBatch:
             some, (keys, names), count = shared.value.take(batch["number"].to_numpy()), texts(batch), len(batch)
-            rule, text = (
-                write_rules(some, words, constants[:count], constants[count:])
-                for words, constants in ((predicates.keys, keys), (predicates.phrases, pc.coalesce(names, keys)))
-            )
+            names = pc.coalesce(names, keys)
+            rule = write_rules(some, predicates.keys, keys[:count], keys[count:])
+            text = write_rules(some, predicates.phrases, names[:count], names[count:], PROSE)
             heads = pa.array(predicates.keys).take(some.heads >> 1), pa.array(SIDES).take(some.heads & 1)
             return pa.record_batch([*heads, rule, some.support, some.confidence.astype(float), text], schema=RULES)
 

@@ -18,6 +18,8 @@ from sparkrel.rules.ruleset import MAX_LENGTH, Rules
 ENTITIES = ("entity", "answer", *STOPS)
 FACT = pa.struct(dict.fromkeys(("subject", "predicate", "object"), pa.string()))
 REASON = pa.struct({"text": pa.string(), "rule": pa.string(), "confidence": pa.float64(), "facts": pa.list_(FACT)})
+# How a rule writes a predicate with its subject and object.
+FORMULA, PROSE = "{0}({1}, {2})", "{1} {0} {2}"
 
 
 class Predicates(NamedTuple):
@@ -32,7 +34,10 @@ class Predicates(NamedTuple):
         """One that has no name goes by the words at the end of its key, unless another's key ends alike."""
         ends = {key: _words(re.split(r"[/#:]", key.rstrip("/#:"))[-1]) for key in keys}
         uses = Counter(ends.values())
-        return cls(keys, [names.get(key) or (uses[ends[key]] == 1 and ends[key]) or key for key in keys], links)
+        plain = {key: words for key, words in ends.items() if words and uses[words] == 1}
+        verbs = {key: _with_verb(words) for key, words in plain.items()}
+        phrases = [names.get(key) or (verbs if p < links else plain).get(key, key) for p, key in enumerate(keys)]
+        return cls(keys, phrases, links)
 
 
 class Chains(NamedTuple):
@@ -86,11 +91,13 @@ def explain(rows: pa.RecordBatch, keys: pa.Array, names: pa.Array, rules: Rules,
     return _lists(starts_of(counts), pa.StructArray.from_arrays(reasons, fields=list(REASON)))
 
 
-def write_rules(rules: Rules, predicates: Sequence[str], heads: pa.Array, bodies: pa.Array) -> pa.Array:
+def write_rules(
+    rules: Rules, predicates: Sequence[str], heads: pa.Array, bodies: pa.Array, form: str = FORMULA
+) -> pa.Array:
     """Such as citizenOf(?x, ?y) ← bornIn(?x, ?a), partOf(?a, ?y). The arrays have the keys of their constants."""
 
     def atom(k: int, start: str, end: str) -> str:
-        return f"{predicates[k >> 1]}({end}, {start})" if k & 1 else f"{predicates[k >> 1]}({start}, {end})"
+        return form.format(predicates[k >> 1], *((end, start) if k & 1 else (start, end)))
 
     def write(head: int, steps: list[int], constant: int, head_key: str, body_key: str) -> str:
         if constant >= 0:
@@ -141,6 +148,13 @@ def _words(name: str) -> str:
     """bornIn and born_in as "born in". Capitals that stand together are an abbreviation, and stay."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).split()
     return " ".join(word.lower() if word.istitle() and word[1:].islower() else word for word in words)
+
+
+def _with_verb(words: str) -> str:
+    """English keys often leave it out, as in "born in" and "official language". One in the present ends in s."""
+    if re.search(r"[^su]s\b", words):
+        return words
+    return f"is {words}" if re.search(r"\b(of|in|to|by|for|with|at|on|from)$", words) else f"has {words}"
 
 
 def _numbers(rows: pa.RecordBatch, name: str) -> Array:

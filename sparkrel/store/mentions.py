@@ -19,8 +19,8 @@ LABELS = (
 # What stands before and after a key in a rule or an explanation.
 AROUND_KEYS = (("(", ", "), (", ", ")"), ("\0", " resembles "), (" resembles ", ", and "), ("its subclass ", ", by "))
 EXPLANATION = " ← | resembles |^its subclass "
-# A reason's sentence has a space or a comma after each key or name.
-SENTENCE = r" such cases\)$| resembles .*, and "
+# A reason, or a rule in words, has a space or a comma after each key or name. An output may have nothing else.
+SENTENCE = r" such cases\)$| resembles .*, and |^\?x .* ← | \?x ← "
 
 
 def strings_of(rows: DataFrame, is_output: bool) -> Column:
@@ -59,7 +59,7 @@ def without_mentions(rows: DataFrame, keys: DataFrame, explanations: bool, is_ou
         )
         spaced = F.concat(F.lit(" "), "text", F.lit(" "))
         words = (spaced.contains(F.concat(F.lit(" "), "key", F.lit(after))) for after in " ,")
-        cites |= F.col("text").rlike(SENTENCE) & reduce(or_, words)
+        cites |= F.lit(is_output) & F.col("text").rlike(SENTENCE) & reduce(or_, words)
         naming = naming.union(texts.join(naming, F.col("text").contains(F.col("key")) & cites, "semi"))
     # Equal rows share their fate, so a digest of a row's strings can stand for it.
     digest = F.sha2(F.to_json(strings_of(rows, is_output)), 256)

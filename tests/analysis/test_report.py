@@ -26,7 +26,7 @@ def test_the_report_is_one_page_in_which_markup_stays_text(capsys, library, peop
     assert [link[:5] for link in full.links] == ["data:"] * 2
     assert all(
         text in full.text
-        for text in ("citizen of(?x, ?y) ←", "It can be trusted for", "such cases)", "held-out answers", "encode")
+        for text in ("?x is married to ?y ←", "It can be trusted for", "such cases)", "held-out answers", "encode")
     )
     assert {"circle", "polygon"} <= full.tags
     assert f"published {len(set(map(triple, rows_of(people.store / 'predictions')))):,} triples" in full.text

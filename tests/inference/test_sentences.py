@@ -97,6 +97,15 @@ def test_each_row_gets_its_own_reasons_with_their_facts_in_keys():
     assert explained(FOR_SUBJECT) == [[]]
 
 
-def test_predicates_whose_keys_end_alike_keep_their_keys():
-    keys = ["/film/genre", "/music/genre", "ex:bornIn", "_has_part", "hasDNA", "///"]
-    assert Predicates.of(keys, {}, 6).phrases == [*keys[:2], "born in", "has part", "has DNA", "///"]
+def test_predicates_read_as_verbs_unless_their_keys_end_alike():
+    keys = ["/film/genre", "/music/genre", "ex:bornIn", "_has_part", "hasDNA", "status", "livesIn", "///", "ex:age"]
+    assert Predicates.of(keys, {}, 8).phrases == [
+        *keys[:2],
+        "is born in",
+        "has part",
+        "has DNA",
+        "has status",
+        "lives in",
+        "///",
+        "age",
+    ]

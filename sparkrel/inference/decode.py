@@ -66,8 +66,10 @@ class Decoder:
         }
         return rows.withColumns(columns).drop("own", "other")
 
-    def predictions(self, rows: DataFrame, *extra: str) -> DataFrame:
-        """From rows with their triples. It moves no row where the keys are broadcast, so sort them before."""
+    def predictions(
+        self, rows: DataFrame, *extra: str, arrange: Callable[[DataFrame], DataFrame] = lambda rows: rows
+    ) -> DataFrame:
+        """From rows with their triples. `arrange` may sort them, after the last join and before they grow long."""
         rows, texts = self._with_texts(rows, ENTITIES)
         rules, predicates = self._graph.cluster.broadcast(self._model.rules), self.predicates()
         schema = StructType([*from_arrow_schema(PREDICTIONS), *(rows.schema[name] for name in extra)])
@@ -76,7 +78,7 @@ class Decoder:
             columns = _predictions(batch, *texts(batch), rules.value, predicates)
             return pa.record_batch([*columns, *(batch[name] for name in extra)], [*PREDICTIONS.names, *extra])
 
-        return map_batches(rows, decode, schema)
+        return map_batches(arrange(rows), decode, schema)
 
     def rules(self) -> DataFrame:
         cluster, rules, predicates = self._graph.cluster, self._model.rules, self.predicates()

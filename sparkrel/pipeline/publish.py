@@ -41,8 +41,8 @@ def replace_tables(job: Job, run: Run, trained: Trained, answers: Answers, publi
     with job.stage("publish"):
         expected = answers.queries * job.settings.predict.top_k if answers.predictions is None else answers.predictions
         job.sizing.expect(expected)
-        triples = clustered(stamped(store, answers.triples), "subject", expected)
-        predictions = answers.decoder.predictions(triples, "published_at", "first_published_at")
+        triples, by_subject = stamped(store, answers.triples), partial(clustered, key="subject", expected=expected)
+        predictions = answers.decoder.predictions(triples, "published_at", "first_published_at", arrange=by_subject)
         tables = _tables(job, trained, answers.decoder) | {"predictions": predictions}
         chosen = job.settings.model_dump(include={"predict", "ranker"})
         run = run.having(Details(publication=Settings(**chosen, store=StoreSettings(**retention.model_dump()))))

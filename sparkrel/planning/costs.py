@@ -101,7 +101,7 @@ class Workload:
     def stages(self) -> dict[str, Cost]:
         triples, entities, rank = self.shape.triples(), self.shape.entities, self.model.rank
         held_out = min(self.settings.holdout.max_triples, self.settings.holdout.share * triples)
-        keys, row_bytes = entities * (self.key_bytes + 40), 200 + 9 * self.key_bytes
+        keys, row_bytes = entities * (self.key_bytes + 40), 200 + 3 * self.key_bytes
         keys_joined = entities * (self.key_bytes + BYTES_BESIDE_KEY) > self.budget
         routed_bytes = self.factor_bytes - self.layout.row_bytes * self.layout.shared
         dictionary, parts = entities * ENTRY_BYTES, self.layout.blocks / 2
@@ -140,7 +140,7 @@ class Workload:
                 Cost(
                     7, 1e-5 * self.output_rows, keys + self.output_rows * row_bytes, broadcast=keys * (not keys_joined)
                 ),
-                Cost(0, 0, keys_joined * 4 * (keys + self.output_rows * row_bytes)),
+                Cost(0, 0, keys_joined * (4 * keys + 10 * self.output_rows * row_bytes)),
                 factors,
             ),
         }

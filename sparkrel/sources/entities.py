@@ -120,7 +120,9 @@ def _text_rows(file: HadoopPath, files: int, columns: Sequence[str]) -> DataFram
         ):
             raise InputError(f"In {file}, {top[number]!r} looks like a header, but rows of data stand above it.")
         lines, skipped = read_fields({file: encoding}, separator, len(names)), top[: number + 1]
-        lines, values = lines.where(~is_remark(len(names))), [F.get("fields", place) for place in range(len(names))]
+        # A key to forget must never pass for a comment.
+        lines = lines.where(~is_remark(len(names))) if len(columns) > 1 else lines
+        values = [F.get("fields", place) for place in range(len(names))]
         # A row may leave out a last field that it doesn't need.
         optional = len(columns) > 1 and _places(names, columns)[-1] == [len(names) - 1]
         misshapen = F.when(~size.between(len(names) - optional, len(names)), f"it doesn't have {len(names)} fields")

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
@@ -44,6 +45,8 @@ def test_delta_rs_reads_every_table(people):
         assert DeltaTable(table).protocol().min_reader_version == 1
         assert {row["run_id"] for row in rows_of(table)} == {"first"}
     assert DeltaTable(people.store / "predictions").version() == 0
+    for file in (people.store / "predictions").glob("*.parquet"):
+        assert (subjects := pq.read_table(file)["subject"].to_pylist()) == sorted(subjects)
 
 
 def test_predictions_are_new_ranked_from_one_and_never_likelier_further_down(people, predictions):

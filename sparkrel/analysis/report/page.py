@@ -20,10 +20,10 @@ from sparkrel.sources.columns import KEYS
 from sparkrel.store.migration import upgraded_predictions
 from sparkrel.store.runs import RUN, Run
 
-SHOWN = 25
+SHOWN = 20
 DRAWN = 4
 # No predicate has more of a list while another has rows that are nearly as good.
-PER_PREDICATE = 5
+PER_PREDICATE = 3
 SAMPLED_QUERIES = 5_000
 LIKELY = 0.8
 

@@ -69,7 +69,8 @@ def summary_of(process):
     return json.loads(next(line for line in lines if line.startswith('{"run_id"')))
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=900):
+    """The limit only ends a hang, so it must leave room for a slow machine."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
@@ -245,13 +246,17 @@ def test_a_store_in_the_catalog_can_be_queried_from_another_session(tmp_path):
         "print('rows', [spark.sql(f'SELECT * FROM kg.{name}').count() for name in names])\n"
         "import sparkrel\n"
         "print('run', sparkrel.train('table:kg.predicted_triples', 'schema:kg', rank=4).summary['input_version'])\n"
+        "sparkrel.review('schema:kg', reject=spark.sql('SELECT * FROM kg.predicted_triples ORDER BY score LIMIT 1'))\n"
+        "spark.sql('ALTER VIEW kg.predicted_triples AS SELECT subject FROM kg.predictions')\n"
         "sparkrel.publish('schema:kg', run='published')\n"
+        "print('again', spark.sql('SELECT reasons FROM kg.predicted_triples NATURAL JOIN kg.reviews').count())\n"
         f"print('erased', sparkrel.forget('schema:kg', spark.sql(\"SELECT '{city}'\")).summary['found'])\n"
         "print('left', spark.table('kg.predicted_triples').count())\n"
     )
     with started(*submit("run", before=plain)[:-2], "analyst.py", cwd=tmp_path) as analyst:
         rows, triples = json.loads(read_until(analyst, "rows [").rsplit("rows ", 1)[1])
         read_until(analyst, "run None")
+        read_until(analyst, "again 0")
         read_until(analyst, "erased 1")
         left = int(read_until(analyst, "left ").rsplit("left ", 1)[1])
     assert summary["predictions"] == rows > triples > left > 0

@@ -53,7 +53,7 @@ def find_names(graph: Graph, triples: DataFrame, labels: DataFrame | None) -> Da
     rows = stated.select("subject", place, "object")
     if labels is not None:
         rows = rows.union(labels.select("entity", F.lit(0), "name"))
-    name = F.substring(F.trim(F.regexp_replace("name", r"\s+", " ")), 1, NAME_CHARACTERS)
+    name = F.substring(F.trim(F.regexp_replace("name", r"[\s\h]+", " ")), 1, NAME_CHARACTERS)
     rows = rows.toDF("key", "place", "name").withColumn("name", name).where(F.col("name") != "")
     of_entities = graph.with_ids(rows, id="key").dropna()
     of_predicates = rows.join(predicate_numbers(graph.cluster, graph.shape.names).toDF("p", "key"), "key")

@@ -113,7 +113,7 @@ def _text_rows(file: HadoopPath, files: int, columns: Sequence[str]) -> DataFram
     )
     headers = [(number, separator, row) for number, separator, row in rows if _is_header(row, columns)]
     wide = next((header for header in headers if len(header[2]) > 1), None)
-    if wide or (columns == LABELS and top):
+    if wide or columns == LABELS:
         number, separator, names = wide or _label_columns(file, top)
         if any(
             sum(map(bool, split(line, separator))) >= len(names) and line[0] != "#" for line in top[: max(number, 0)]
@@ -135,12 +135,14 @@ def _text_rows(file: HadoopPath, files: int, columns: Sequence[str]) -> DataFram
         misshapen = F.when(values[0].contains("\t"), "it has several columns, and no header names one of them 'entity'")
     lines = lines.where(~text.isin(skipped))
     if bad := lines.withColumn("problem", F.coalesce("problem", misshapen)).dropna(subset="problem").head():
-        raise InputError(f"In {file}, {bad.text[:200]!r} is not one key: {bad.problem}.")
+        raise InputError(f"In {file}, the row {bad.text[:200]!r} is malformed: {bad.problem}.")
     return lines.select(*values).toDF(*names)
 
 
 def _label_columns(file: HadoopPath, lines: list[str]) -> tuple[int, str, list[str]]:
     """With no header, the columns come in the order of LABELS. Gives the number of a title's last line, or -1."""
+    if not lines:
+        raise InputError(f"{file} is empty.")
     tables = {separator: [split(line, separator) for line in lines] for separator in SEPARATORS}
     fitting = [separator for separator, rows in tables.items() if 2 * sum(len(row) > 1 for row in rows) > len(rows)]
     advice = "Add a header that names the columns entity, name and perhaps description."

@@ -135,6 +135,19 @@ def test_a_failure_on_the_test_triples_keeps_the_model_and_a_repeat_does_the_res
     assert {row["split"] for row in rows_of(tmp_path / "metrics")} == {"test"}
 
 
+def test_a_run_whose_reviews_changed_since_it_failed_drops_its_checkpoint(spark, tmp_path):
+    def train():
+        return sparkrel.train(frame(spark, RED), tmp_path, run_id="a", settings=TINY | {"store.checkpoint_seconds": 0})
+
+    with patch.object(pipeline, "mine_rules", lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+        train()
+    assert rows_of(tmp_path / "run_checkpoints")
+    sparkrel.review(tmp_path, confirm=frame(spark, [("new", "p", "newer")]))
+    with patch.object(training, "fit", wraps=training.fit) as fit:
+        assert train().summary["entities"] == 42
+    assert fit.call_args.args[3].rows is None
+
+
 def test_a_run_that_loses_every_copy_of_its_routed_rows_goes_on_to_the_same_result(spark, first, tmp_path, monkeypatch):
     def losing(*arguments):
         monkeypatch.undo()

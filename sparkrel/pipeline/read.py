@@ -113,7 +113,7 @@ def read_requests(
 
 
 def restrictions_of(job: Job, requests: Requests) -> Restrictions:
-    """With the reviews as they stand now. No run keeps those, so a withdrawn one counts for none."""
+    """With the reviews as they stand now. They are no part of a run's requests, so they can be withdrawn."""
     if not (reviews := load_reviews(job.store)):
         return Restrictions(requests.exclude, requests.candidates)
     return Restrictions(_together(requests.exclude, reviews.having(False)), requests.candidates, reviews.having(True))

@@ -19,7 +19,7 @@ def facts():
 
 
 def encode(cluster, rows, **options):
-    frame = cluster.spark.createDataFrame(rows, "subject string, predicate string, object string, given boolean")
+    frame = cluster.spark.createDataFrame(rows, "subject string, predicate string, object string, held_out boolean")
     return ids.encode(cluster, frame, None, Holdout(0, 0), SETTINGS, **options)[0]
 
 
@@ -30,7 +30,7 @@ def contents(graph):
 
 
 def test_ids_fall_with_degree_and_depend_on_neither_repeats_nor_budget_nor_parts(cluster, facts, monkeypatch):
-    graph = encode(cluster, [(*fact, False) for fact in facts])
+    graph = encode(cluster, [(*fact, None) for fact in facts])
     keys, triples, counts = expected = contents(graph)
     degrees = Counter(key for s, _, o in facts for key in (s, o))
     assert [triple[:3] for triple in triples] == facts
@@ -41,7 +41,7 @@ def test_ids_fall_with_degree_and_depend_on_neither_repeats_nor_budget_nor_parts
     monkeypatch.setattr(ids, "PART_TRIPLES", 500)
     monkeypatch.setattr(encoded, "BROADCAST_KEYS", 0)
     for budget_mb, repeats in ((0, facts[-200:] * 3), (1, [])):
-        again = encode(cluster, [(*fact, False) for fact in facts + repeats], budget_mb=budget_mb)
+        again = encode(cluster, [(*fact, None) for fact in facts + repeats], budget_mb=budget_mb)
         assert contents(again) == expected
         assert bool(again.keys) == bool(budget_mb)
     lacking = again.with_keys(cluster.spark.createDataFrame([[-1], [None], [2]], "id long").coalesce(1), key="id")
@@ -52,6 +52,6 @@ def test_keys_with_one_hash_stay_apart_and_a_triple_that_the_user_held_out_is_ne
     cluster, facts, monkeypatch
 ):
     monkeypatch.setattr(ids, "_hash", lambda key, salt: F.xxhash64(key if salt else F.substring(key, 2, 9)))
-    _, triples, _ = contents(encode(cluster, [(*fact, False) for fact in facts] + [(*f, True) for f in facts[:40]]))
+    _, triples, _ = contents(encode(cluster, [(*fact, None) for fact in facts] + [(*f, True) for f in facts[:40]]))
     assert [triple[:3] for triple in triples] == facts
     assert Part.TRAIN not in {triple[3] for triple in triples[:40]}

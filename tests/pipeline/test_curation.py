@@ -87,3 +87,33 @@ def test_forget_erases_names_words_and_reviews(spark, shop, tmp_path):
     sparkrel.forget(store, spark.createDataFrame([["p2398"], ["p2341"]], "entity string"))
     assert not [text for text in ("Item2398", "p2398", "Item2341") if traces(store, text)]
     assert traces(store / "plain", "Item2342")
+
+
+def test_rdf_has_its_own_names_and_every_command_follows_reviews_and_candidates(spark, tmp_path):
+    label, kind = "http://www.w3.org/2000/01/rdf-schema#label", "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+    lines = [f'<x:b{n}> <x:on> <x:s{n % 3}> ; <{label}> "Book {n}"@en, "Buch {n}"@de .' for n in range(30)]
+    lines += [f"<x:b{n}> a <x:K{n % 3}> ." for n in range(2, 30)] + [f'<x:on> <{label}> "stands on" .']
+    (tmp_path / "books.ttl").write_text("\n".join([*lines, '<x:K1> <http://schema.org/name> "Poem" .']))
+    store, rejected, confirmed = tmp_path / "store", ("x:b0", kind, "x:K0"), ("x:b0", "x:on", "x:s1")
+    sparkrel.train(tmp_path / "books.ttl", store, rank=8, iterations=2)
+    sparkrel.review(store, reject=frame(spark, [rejected]), confirm=frame(spark, [confirmed]))
+
+    rated = {triple(row): row for row in sparkrel.score(store, frame(spark, [rejected, confirmed])).collect()}
+    assert [(rated[fact].flag, rated[fact].known) for fact in (rejected, confirmed)] == [
+        ("rejected", False),
+        (None, True),
+    ]
+    assert rated[rejected].subject_name == "Book 0"
+    assert rated[rejected].reasons[0].text.startswith("Book 0 stands on x:s0")
+    classes = spark.createDataFrame([["x:K0"], ["x:K1"]], "entity string")
+    labels = {
+        (row.entity_name, row.label, row.label_name) for row in sparkrel.classify(store, candidates=classes).collect()
+    }
+    assert ("Book 1", "x:K1", "Poem") in labels
+    assert not [row for row in labels if row[:2] == ("Book 0", "x:K0") or row[1] == "x:K2"]
+    certain = sparkrel.query(store, "?b <x:on> <x:s1>").where("probability = 1")
+    assert {row.b_name for row in certain.collect()} == {f"Book {n}" for n in (0, *range(1, 30, 3))}
+    (tmp_path / "new.ttl").write_text(f'<x:new> <x:on> <x:s2> ; <{label}> "Newcomer" .')
+    asked = frame(spark, [("x:new", kind, None)])
+    rows = sparkrel.fold_in(store, tmp_path / "new.ttl", queries=asked, candidates=classes).collect()
+    assert {(row.subject_name, row.object) for row in rows} == {("Newcomer", "x:K0"), ("Newcomer", "x:K1")}

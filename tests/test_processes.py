@@ -215,7 +215,7 @@ def test_the_wheel_on_a_growing_cluster_matches_local_mode_though_each_stage_los
         job = stack.enter_context(started(*command, cwd=tmp_path))
         # Each line comes as a stage begins, or in the midst of training. The oldest executor holds the most.
         stages = ("read", "train", "rules", "ranker", "evaluate", "gate", "predict")
-        for line in ("ReadOptions", f"{stages[0]}: done", "iteration 2", *(f"{stage}: done" for stage in stages[1:])):
+        for line in ("Reading ", f"{stages[0]}: done", "iteration 2", *(f"{stage}: done" for stage in stages[1:])):
             read_until(job, line)
             wait_for(executors)
             oldest = executors()[0].parent()
